@@ -1,0 +1,193 @@
+"""Reading a run's cache: one zarr array per stream and layer, all cuts end to end on the 25 Hz grid."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+
+from turnprobe.extract.errors import DamagedCacheError, UserError
+from turnprobe.extract.frames import Floats, Ints
+
+FORMAT_VERSION = 1
+CACHE_FOLDER = "cache.zarr"
+CUTS_FILE = "cuts.parquet"
+PAUSES_FILE = "pauses.parquet"
+BASE_STREAMS = ("fbank", "prosody")
+
+_READ_AS_MISSING = ("na", "nan", "none", "null")  # by pandas, in the result tables
+
+
+class Cache:
+    """The cuts and streams of one run. Nothing unfinished or damaged is ever returned as data."""
+
+    def __init__(self, run: Path, attributes: dict[str, Any]) -> None:
+        self.run = run
+        self.folder = run / CACHE_FOLDER
+        self.attributes = attributes
+
+    @classmethod
+    def open(cls, run: str | os.PathLike[str]) -> "Cache":
+        run = Path(run)
+        if not (run / CACHE_FOLDER / "zarr.json").is_file():
+            raise UserError(f"{run} is not a run: it has no {CACHE_FOLDER}. Make one with `turnprobe extract`.")
+        attributes = dict(_open_node(run / CACHE_FOLDER).attrs)
+        if attributes.get("format_version") != FORMAT_VERSION:
+            raise UserError(
+                f"{run} has format version {attributes.get('format_version')}, and this turnprobe reads version "
+                f"{FORMAT_VERSION}. Upgrade turnprobe."
+            )
+        return cls(run, attributes)
+
+    @cached_property
+    def cuts(self) -> pd.DataFrame:
+        """A row per cut, in cache order. `frames` is its length on the grid."""
+        cuts = self._table(CUTS_FILE)
+        if cut_checksum(cuts) != self.attributes["cut_checksum"]:
+            raise DamagedCacheError(f"{self.run / CUTS_FILE} is not the table that the cache was made for. Restore it.")
+        return cuts
+
+    @cached_property
+    def pauses(self) -> pd.DataFrame:
+        """A row per mid-turn pause: `cut`, and `start` and `end` in seconds in the recording."""
+        return self._table(PAUSES_FILE)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """Cut `i` takes the rows from `offsets[i]` to `offsets[i + 1]` of every layer."""
+        return np.concatenate([[0], np.cumsum(self.cuts["frames"].to_numpy())])
+
+    @property
+    def shard_frames(self) -> int:
+        return self.attributes["shard_frames"]
+
+    @property
+    def shard_count(self) -> int:
+        return -(-int(self.offsets[-1]) // self.shard_frames)
+
+    def streams(self) -> list[str]:
+        names = [path.parent.name for path in self.folder.glob("*/zarr.json")]
+        return sorted(names, key=lambda name: (name not in BASE_STREAMS, name))
+
+    def settings(self, stream: str) -> dict[str, Any]:
+        """Return how a stream was made."""
+        if stream not in self.streams():
+            raise UserError(
+                f"{self.run} has no stream {stream!r}, only {', '.join(self.streams()) or 'its cuts'}. "
+                "Add it with `turnprobe extract`."
+            )
+        return dict(_open_node(self.folder / stream).attrs)
+
+    def layers(self, stream: str) -> list[str]:
+        """Return a stream's cached layers, shallowest first."""
+        return [name for name in self.settings(stream)["layers"] if (self.folder / stream / name / "zarr.json").is_file()]
+
+    def columns(self, stream: str, layer: str | None = None) -> list[str]:
+        """Return the columns' names, which for an encoder are their numbers."""
+        named = self.settings(stream).get("columns")
+        return named or [str(column) for column in range(self.array(stream, layer or self.layers(stream)[0]).shape[1])]
+
+    def read(self, stream: str, layer: str | int, cut: str) -> Floats:
+        """Return one cut's (frames, dims), as float32."""
+        if cut not in self._row_of:
+            raise UserError(f"{self.run} has no cut {cut!r}. Their names are in the `cut` column of `cuts`.")
+        row = self._row_of[cut]
+        return self._read_rows(self.array(stream, layer), int(self.offsets[row]), int(self.offsets[row + 1]))
+
+    def read_layer(self, stream: str, layer: str | int) -> Floats:
+        """Return all cuts end to end, as float32."""
+        return self._read_rows(self.array(stream, layer), 0, int(self.offsets[-1]))
+
+    def array(self, stream: str, layer: str | int) -> Any:
+        """Return the zarr array itself, in which unwritten rows read as zeros."""
+        if str(layer) not in self.layers(stream):
+            raise UserError(
+                f"{self.run} has no layer {layer} of {stream}, only {', '.join(self.layers(stream)) or 'none'}. "
+                "Add it with `turnprobe extract --layers`."
+            )
+        return _open_node(self.folder / stream / str(layer))
+
+    def done_shards(self, stream: str, layer: str) -> set[int]:
+        return set(self.array(stream, layer).attrs["done"])
+
+    def require_finished(self, stream: str, layer: str) -> None:
+        self._require_done(self.array(stream, layer), range(self.shard_count))
+
+    def damaged_shards(self, stream: str, layer: str) -> set[int]:
+        """Read everything recorded as done, and return the shards that are missing or fail a checksum."""
+        array = self.array(stream, layer)
+        damaged = set()
+        for shard in array.attrs["done"]:
+            try:
+                self._read_shard(array, shard, shard * self.shard_frames, (shard + 1) * self.shard_frames)
+            except DamagedCacheError:
+                damaged.add(shard)
+        return damaged
+
+    @cached_property
+    def _row_of(self) -> dict[str, int]:
+        return {cut: row for row, cut in enumerate(self.cuts["cut"])}
+
+    def _read_rows(self, array: Any, first: int, last: int) -> Floats:
+        size = self.shard_frames
+        shards = range(first // size, -(-last // size))
+        self._require_done(array, shards)
+        rows = np.empty((last - first, array.shape[1]), dtype=np.float32)
+        for shard in shards:
+            start, stop = max(first, shard * size), min(last, (shard + 1) * size)
+            rows[start - first : stop - first] = self._read_shard(array, shard, start, stop)
+        return rows
+
+    def _require_done(self, array: Any, shards: Iterable[int]) -> None:
+        if not set(shards) <= set(array.attrs["done"]):
+            raise UserError(
+                f"{array.store.root} is not finished: {len(array.attrs['done'])} of {self.shard_count} shards are "
+                "written. Run the same `turnprobe extract` again to resume."
+            )
+
+    def _read_shard(self, array: Any, shard: int, start: int, stop: int) -> Floats:
+        path = array.store.root / array.metadata.encode_chunk_key((shard, 0))
+        remedy = "Run the same `turnprobe extract` again to repair it."
+        # zarr would read a missing or empty shard as zeros.
+        if not path.is_file() or path.stat().st_size == 0:
+            raise DamagedCacheError(f"{path} is missing or empty. {remedy}")
+        try:
+            return array[start:stop]
+        except (ValueError, OSError) as error:
+            raise DamagedCacheError(f"{path} is damaged: it fails its checksum. {remedy}") from error
+
+    def _table(self, name: str) -> pd.DataFrame:
+        try:
+            return pd.read_parquet(self.run / name)
+        except (ValueError, OSError) as error:
+            raise DamagedCacheError(
+                f"{self.run / name} is missing or damaged. Restore it, or extract again with --overwrite."
+            ) from error
+
+
+def cut_checksum(cuts: pd.DataFrame) -> int:
+    """Tie the cache to the cuts' order and times, on which every row's meaning rests."""
+    return zlib.crc32(cuts[["cut", "start", "turn_end", "end", "frames"]].to_csv(index=False, lineterminator="\n").encode())
+
+
+def check_stream_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name) or name.lower() in (*BASE_STREAMS, "zarr.json", *_READ_AS_MISSING):
+        raise UserError(
+            f"{name!r} cannot name a stream. Choose a name of letters, digits, '.', '-' and '_', "
+            "other than fbank and prosody, as in NAME=SPEC."
+        )
+
+
+def _open_node(path: Path) -> Any:
+    try:
+        return zarr.open(path, mode="r", zarr_format=3)
+    except (ValueError, OSError, KeyError) as error:
+        raise DamagedCacheError(
+            f"{path / 'zarr.json'} is damaged. Delete the folder {path} and run `turnprobe extract` again."
+        ) from error

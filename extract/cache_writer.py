@@ -1,0 +1,129 @@
+"""Writing the cache. A shard counts only once it is recorded as done, after its data is on disk."""
+
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+from zarr.codecs import Crc32cCodec
+
+from turnprobe.extract.cache import CACHE_FOLDER, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE, Cache, cut_checksum
+from turnprobe.extract.frames import FRAME_RATE, Floats, frame_at
+
+_CHUNK_FRAMES = 512
+# Enough shards that a kill loses little, and none so large that a shard of every layer strains memory.
+_SHARDS_WANTED = 32
+_CHUNKS_PER_SHARD = (2, 24)
+
+
+class LayerOverflowError(Exception):
+    """A layer holds a value too large for the type it is stored in."""
+
+
+def create_cache(run: Path, cuts: pd.DataFrame, pauses: pd.DataFrame, attributes: Mapping[str, Any]) -> Cache:
+    """Start a cache with no streams. It exists only once the last step is done."""
+    cuts = cuts.assign(frames=[frame_at(seconds) for seconds in cuts["end"] - cuts["start"]])
+    run.mkdir(parents=True, exist_ok=True)
+    cuts.to_parquet(run / CUTS_FILE, index=False)
+    pauses.to_parquet(run / PAUSES_FILE, index=False)
+    chunks = int(np.clip(cuts["frames"].sum() // (_SHARDS_WANTED * _CHUNK_FRAMES), *_CHUNKS_PER_SHARD))
+    layout = {
+        "format_version": FORMAT_VERSION,
+        "frame_rate": FRAME_RATE,
+        "shard_frames": chunks * _CHUNK_FRAMES,
+        "cut_checksum": cut_checksum(cuts),
+    }
+    zarr.create_group(run / CACHE_FOLDER, attributes=layout | dict(attributes), overwrite=True)
+    return Cache.open(run)
+
+
+def create_stream(cache: Cache, stream: str, layers: list[str], settings: Mapping[str, Any]) -> None:
+    """Start a stream that may hold `layers`, replacing any of its name."""
+    remove_node(cache.folder / stream)
+    # Results remember the `id`, and so notice that the stream they came from was replaced.
+    zarr.create_group(cache.folder / stream, attributes={"layers": layers, "id": uuid.uuid4().hex} | dict(settings))
+
+
+def update_stream(cache: Cache, stream: str, settings: Mapping[str, Any]) -> None:
+    zarr.open_group(cache.folder / stream, mode="r+").update_attributes(dict(settings))
+
+
+def create_layer(cache: Cache, stream: str, layer: str, dims: int, dtype: str) -> None:
+    remove_node(cache.folder / stream / layer)
+    zarr.create_array(
+        cache.folder / stream / layer,
+        shape=(int(cache.offsets[-1]), dims),
+        dtype=dtype,
+        chunks=(_CHUNK_FRAMES, dims),
+        shards=(cache.shard_frames, dims),
+        compressors=[Crc32cCodec()],
+        dimension_names=("frame", "column"),
+        attributes={"done": []},
+    )
+
+
+def forget_shards(cache: Cache, stream: str, layer: str, shards: set[int]) -> None:
+    array = _open_for_writing(cache, stream, layer)
+    array.attrs["done"] = sorted(set(array.attrs["done"]) - shards)
+
+
+def remove_node(folder: Path) -> None:
+    """Delete the description first, so that an interrupted removal leaves nothing that looks whole."""
+    (folder / "zarr.json").unlink(missing_ok=True)
+    if folder.exists():
+        shutil.rmtree(folder)
+
+
+class LayerWriter:
+    """Collects cuts in any order, and writes each unfinished shard once it is full."""
+
+    def __init__(self, cache: Cache, stream: str, layer: str) -> None:
+        self.stream, self.layer = stream, layer
+        self._offsets, self._size = cache.offsets, cache.shard_frames
+        self._array = _open_for_writing(cache, stream, layer)
+        self._pending = set(range(cache.shard_count)) - set(self._array.attrs["done"])
+        self._filling: dict[int, tuple[Floats, int]] = {}
+
+    def wanted_cuts(self) -> set[int]:
+        """Return the rows of the cuts that reach into an unfinished shard."""
+        return {row for row in range(len(self._offsets) - 1) if not self._pending.isdisjoint(self._shards_of(row))}
+
+    def add(self, row: int, frames: Floats) -> None:
+        first, last = self._offsets[row : row + 2]
+        if frames.shape != (last - first, self._array.shape[1]):
+            raise ValueError(f"{self.stream}/{self.layer}: cut {row} has {last - first} frames, not {frames.shape}")
+        if frames.dtype != self._array.dtype and np.abs(frames).max() > np.finfo(self._array.dtype).max:
+            raise LayerOverflowError(self.layer)
+        for shard in self._pending.intersection(self._shards_of(row)):
+            origin = shard * self._size
+            empty = (self._length(shard), self._array.shape[1])
+            buffer, filled = self._filling.pop(shard, None) or (np.empty(empty, self._array.dtype), 0)
+            start, stop = max(first, origin), min(last, origin + len(buffer))
+            buffer[start - origin : stop - origin] = frames[start - first : stop - first]
+            filled += stop - start
+            if filled < len(buffer):
+                self._filling[shard] = buffer, filled
+            else:
+                self._write(shard, buffer)
+
+    def _write(self, shard: int, buffer: Floats) -> None:
+        # zarr would read a damaged last shard in order to merge with it.
+        (self._array.store.root / self._array.metadata.encode_chunk_key((shard, 0))).unlink(missing_ok=True)
+        self._array[shard * self._size : shard * self._size + len(buffer)] = buffer
+        self._array.attrs["done"] = sorted({*self._array.attrs["done"], shard})
+        self._pending.remove(shard)
+
+    def _shards_of(self, row: int) -> range:
+        return range(self._offsets[row] // self._size, -(-self._offsets[row + 1] // self._size))
+
+    def _length(self, shard: int) -> int:
+        return min(self._size, int(self._offsets[-1]) - shard * self._size)
+
+
+def _open_for_writing(cache: Cache, stream: str, layer: str) -> Any:
+    # All-zero chunks are written too, so that a missing one always means damage.
+    return zarr.open_array(cache.folder / stream / layer, mode="r+").with_config({"write_empty_chunks": True})

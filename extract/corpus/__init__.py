@@ -1,0 +1,1 @@
+"""Readers for each corpus format, and the rules that turn segments into cuts."""

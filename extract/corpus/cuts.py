@@ -1,0 +1,264 @@
+"""From a corpus to the table of its cuts."""
+
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from statistics import median
+from typing import Literal, TypeVar
+
+import pandas as pd
+
+from turnprobe.extract.audio import Audio
+from turnprobe.extract.corpus import snapping
+from turnprobe.extract.corpus.channels import assign_channels, has_channel_per_speaker
+from turnprobe.extract.corpus.model import Corpus, Findings, Recording, Segment
+from turnprobe.extract.corpus.speakers import Scope, local_names
+from turnprobe.extract.corpus.turns import Turn, TurnRules, build_turns
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import frame_at, rng_for
+from turnprobe.extract.parallel import Progress, no_progress
+from turnprobe.extract.vad import speech_spans
+
+Snap = Literal["auto", "on", "off"]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CUT_COLUMNS = ["cut", "recording", "channel", "speaker", "start", "turn_end", "end", "text"]
+LONGEST_KEPT_SECONDS = (5.0, 15.0)
+
+_ENDS_SAMPLED = 60
+_LONGEST_NAME = 120
+
+
+@dataclass(frozen=True)
+class CutSettings:
+    rules: TurnRules = field(default_factory=TurnRules)
+    speaker_scope: Scope = "auto"
+    snap: Snap = "auto"
+    target: str | None = None
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and self.limit < 1:
+            raise UserError(f"--limit is {self.limit}. Give the number of cuts to take, 1 or more.")
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The audio taken for one turn, with its tail. Times are seconds in the recording."""
+
+    cut: str
+    recording: str
+    channel: int
+    speaker: str
+    start: float
+    turn_end: float
+    end: float
+    text: str
+    pauses: tuple[tuple[float, float], ...]
+
+
+def cut_table(cuts: list[Cut]) -> pd.DataFrame:
+    return pd.DataFrame([[getattr(cut, column) for column in CUT_COLUMNS] for cut in cuts], columns=CUT_COLUMNS)
+
+
+def pause_table(cuts: list[Cut]) -> pd.DataFrame:
+    rows = [(cut.cut, start, end) for cut in cuts for start, end in cut.pauses]
+    return pd.DataFrame(rows, columns=["cut", "start", "end"]).astype({"cut": str, "start": float, "end": float})
+
+
+@dataclass
+class Cutter:
+    """Takes a corpus through channels, snapping and turns, and notes its decisions in `findings`."""
+
+    corpus: Corpus
+    settings: CutSettings
+    findings: Findings
+    jobs: int = 1
+    progress: Progress = no_progress
+
+    def cuts(self, decode: bool) -> list[Cut]:
+        """Return the cuts by recording and time. With `decode`, each has been read once without a fault."""
+        self._local, decision = local_names(self.corpus, self.settings.speaker_scope)
+        self.findings.decisions.append(decision)
+        recordings = [placed for _, placed in self._each(assign_channels, self.corpus.recordings, "channels")]
+        self._is_target = self._target_test(recordings)
+        conversations = [recording for recording in recordings if not recording.is_clip and recording.segments]
+        clips = [r for r in recordings if r.is_clip and self._is_target(r.segments[0])]
+
+        cuts = self._conversation_cuts(conversations, decode) + self._clip_cuts(clips)
+        if self.settings.limit:
+            cuts = _spread(cuts, lambda cut: (cut.speaker, cut.cut))[: self.settings.limit]
+        return sorted(cuts, key=lambda cut: (cut.recording, cut.turn_end, cut.speaker))
+
+    def _conversation_cuts(self, recordings: list[Recording], decode: bool) -> list[Cut]:
+        if not recordings:
+            return []
+        apart = [recording for recording in recordings if has_channel_per_speaker(recording)]
+        if len(apart) < len(recordings):  # Among mixed recordings, one with a single speaker is just a quiet one.
+            apart = [recording for recording in apart if recording.audio.channels > 1]
+        self.findings.decisions.append(
+            f"Recordings with a channel per speaker: {len(apart)}. Mixed: {len(recordings) - len(apart)}."
+        )
+        late = recordings if self.settings.snap == "on" else apart if self._runs_late(apart) else []
+        snapped = {before.name: after for before, after in self._each(snapping.snap, late, "trimming segments")}
+
+        cuts: dict[str, list[Cut]] = {}
+        for recording in recordings:
+            trimmed, unheard = snapped.get(recording.name, (recording, set()))
+            cuts[recording.name] = list(self._cuts_of(trimmed, self._turns(trimmed), unheard))
+        if decode:
+            for _ in self._each(lambda r: _decode(r.audio, cuts[r.name]), recordings, "checking audio"):
+                pass
+        return [cut for name, own in cuts.items() if name not in self.findings.skipped for cut in own]
+
+    def _clip_cuts(self, clips: list[Recording]) -> list[Cut]:
+        """Run the VAD on as many clips as the limit needs."""
+        waiting = _spread(clips, lambda clip: (self._person(clip, clip.segments[0].speaker), clip.name))
+        cuts: list[Cut] = []
+        while waiting and (wanted := (self.settings.limit or len(clips)) - len(cuts)):
+            batch, waiting = waiting[:wanted], waiting[wanted:]
+            for clip, segments in self._each(_speech_of_clip, batch, "finding speech"):
+                turns = build_turns(segments, clip.audio.duration, self.settings.rules, whole=True)
+                self.findings.left_out["held no speech"] += not turns
+                cuts += self._cuts_of(clip, turns, set())
+        return cuts
+
+    def _turns(self, recording: Recording) -> list[Turn]:
+        turns = []
+        for start, end in recording.regions or [(0.0, recording.audio.duration)]:
+            inside = (
+                s if start <= s.start and s.end <= end else replace(s, start=max(s.start, start), end=min(s.end, end))
+                for s in recording.segments
+                if s.end > start and s.start < end
+            )
+            turns += build_turns(inside, min(end, recording.audio.duration), self.settings.rules)
+        return turns
+
+    def _cuts_of(self, recording: Recording, turns: list[Turn], unheard: set[Segment]) -> Iterator[Cut]:
+        for turn in turns:
+            last = turn.segments[-1]
+            if not self._is_target(last):
+                continue
+            label = recording.name if recording.is_clip else f"{recording.name}_{turn.speaker}_{turn.end * 1000:08.0f}"
+            name = _safe_name(label)
+            # A fixed cap would put every long turn's end at the same position.
+            longest = rng_for("kept", name).uniform(*LONGEST_KEPT_SECONDS)
+            start, end = round(max(turn.start, turn.end - longest), 3), _whole_ms(turn.tail_end)
+            reason = turn.left_out
+            if not reason and last in unheard:
+                reason = "ended in a segment where the VAD heard no speech"
+            if not reason and frame_at(end - start) < 1:
+                reason = "lasted less than a frame"
+            if reason:
+                self.findings.left_out[reason] += 1
+                continue
+            yield Cut(
+                cut=name,
+                recording=recording.name,
+                channel=last.channel or 0,
+                speaker=self._person(recording, turn.speaker),
+                start=start,
+                turn_end=min(round(turn.end, 3), end),
+                end=end,
+                text=" ".join(segment.text for segment in turn.segments if segment.text and segment.end > start),
+                pauses=tuple(pause for pause in turn.pauses() if pause[0] > start),
+            )
+
+    def _person(self, recording: Recording, speaker: str) -> str:
+        return f"{recording.name}:{speaker}" if speaker in self._local else speaker
+
+    def _runs_late(self, recordings: list[Recording]) -> bool:
+        if self.settings.snap == "off" or not recordings:
+            return False
+        ends = defaultdict(list)
+        candidates = [(r.name, t.segments[-1]) for r in recordings for t in self._turns(r) if not t.left_out]
+        for index in rng_for("ends").permutation(len(candidates))[:_ENDS_SAMPLED]:
+            ends[candidates[index][0]].append(candidates[index][1])
+        sampled = [recording for recording in recordings if recording.name in ends]
+        measured = self._each(lambda r: [snapping.lateness(r, end) for end in ends[r.name]], sampled, "checking ends")
+        offsets = [offset for _, own in measured for offset in own]
+        heard = [offset for offset in offsets if offset is not None]
+        if len(heard) <= len(offsets) / 2:
+            self.findings.decisions.append("Silero VAD hears too little speech to check the annotated times.")
+            return False
+
+        offset = median(heard)
+        late = offset > snapping.TOLERANCE_SECONDS
+        self.findings.decisions.append(
+            f"Annotated turns end a median {abs(offset):.2f} s {'after' if offset > 0 else 'before'} the speech that "
+            f"Silero VAD hears, so segments are {'trimmed to that speech' if late else 'taken as they stand'}. "
+            "--snap overrules this."
+        )
+        return late
+
+    def _target_test(self, recordings: list[Recording]) -> Callable[[Segment], bool]:
+        target = self.settings.target
+        if target is None:
+            return lambda segment: True
+        sides = {(segment.speaker, segment.channel) for recording in recordings for segment in recording.segments}
+        names = {speaker for speaker, _ in sides}
+        if chosen := {target} & names or {name for name in names if name.casefold() == target.casefold()}:
+            self.findings.decisions.append(f"Cuts come only from the speaker {', '.join(sorted(chosen))}.")
+            return lambda segment: segment.speaker in chosen
+        number = target.removeprefix("channel:")
+        if number in {str(channel) for _, channel in sides}:
+            self.findings.decisions.append(f"Cuts come only from channel {number}, counting from 0.")
+            return lambda segment: segment.channel == int(number)
+        raise UserError(
+            f"--target {target} is neither a speaker ({', '.join(sorted(names)[:8])}) nor a channel "
+            f"({', '.join(sorted({str(channel) for _, channel in sides}))}) of this corpus."
+        )
+
+    def _each(
+        self, work: Callable[[Recording], Result], recordings: Sequence[Recording], title: str
+    ) -> Iterator[tuple[Recording, Result]]:
+        """Run `work` on threads, which decoding and the VAD leave free, and guard each recording."""
+        pool = ThreadPoolExecutor(self.jobs)
+        try:
+            futures: list[Future[Result]] = [pool.submit(work, recording) for recording in recordings]
+            with self.progress(title, len(recordings)) as advance:
+                for recording, future in zip(recordings, futures, strict=True):
+                    with self.findings.guard(recording.name):
+                        yield recording, future.result()
+                    advance(1)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _spread(items: Iterable[Item], speaker_and_name: Callable[[Item], tuple[str, str]]) -> list[Item]:
+    """Order items at random, one from each speaker before a second from any."""
+    taken: dict[str, int] = defaultdict(int)
+    ranked = []
+    for item in sorted(items, key=lambda item: rng_for("sample", speaker_and_name(item)[1]).random()):
+        speaker = speaker_and_name(item)[0]
+        ranked.append((taken[speaker], len(ranked), item))
+        taken[speaker] += 1
+    return [item for *_, item in sorted(ranked, key=lambda entry: entry[:2])]
+
+
+def _speech_of_clip(clip: Recording) -> list[Segment]:
+    (whole,) = clip.segments
+    spans = speech_spans(clip.audio.read()[:, whole.channel], clip.audio.rate)
+    return [
+        replace(whole, start=start, end=end, text=whole.text if end == spans[-1][1] else "") for start, end in spans
+    ]
+
+
+def _decode(audio: Audio, cuts: list[Cut]) -> None:
+    for cut in cuts:
+        audio.read(cut.start, cut.end)
+
+
+def _whole_ms(seconds: float) -> float:
+    """Round down, so that a cut never passes the end of its file."""
+    return int(seconds * 1000 + 1e-4) / 1000
+
+
+def _safe_name(label: str) -> str:
+    """Make a name fit for a file or an HDF5 dataset, and keep different labels different."""
+    safe = re.sub(r"^\W|[^\w.-]", "_", label)[-_LONGEST_NAME:]
+    return safe if safe == label else f"{safe}-{zlib.crc32(label.encode()):08x}"

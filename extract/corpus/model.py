@@ -1,0 +1,95 @@
+"""What every reader yields."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from turnprobe.extract.audio import Audio
+from turnprobe.extract.errors import RecordingError, UserError
+
+# Recognisers' times run late, so a last segment may overshoot its file a little.
+_OVERSHOOT_SECONDS = 0.5
+_LAST_MOMENT_SECONDS = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A stretch of one speaker's speech, as annotated."""
+
+    speaker: str
+    start: float
+    end: float
+    channel: int | None = None
+    text: str = ""
+    source: str = field(default="", compare=False)  # the file and line, for messages
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    audio: Audio
+    segments: tuple[Segment, ...]
+    regions: tuple[tuple[float, float], ...] = ()  # the parts that were annotated; none means all
+    is_clip: bool = False  # its one segment spans the file, and the VAD finds the turn in it
+
+
+@dataclass
+class Findings:
+    """What was decided and left out on the way from a corpus to its cuts."""
+
+    skip_errors: bool = False
+    decisions: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def guard(self, recording: str) -> Iterator[None]:
+        """Under `--skip-errors`, list a recording's fault and go on."""
+        try:
+            yield
+        except RecordingError as error:
+            if not self.skip_errors:
+                raise UserError(f"{error}\nTo leave this recording out, pass --skip-errors.") from error
+            self.skipped.setdefault(recording, str(error))
+
+
+@dataclass(frozen=True)
+class Corpus:
+    format: str
+    recordings: list[Recording]
+    names_are_people: bool = False  # the format itself promises that a speaker's name is theirs alone
+
+
+def annotated_recording(
+    name: str, path: Path, segments: list[Segment], regions: tuple[tuple[float, float], ...] = ()
+) -> Recording:
+    """Check segments against their audio file."""
+    audio = _open_whole(path)
+    for segment in segments:
+        if segment.start < 0 or segment.end < segment.start:
+            raise RecordingError(
+                f"{segment.source}: the segment runs from {segment.start:g} s to {segment.end:g} s. "
+                "Times must count forward from the start of the recording."
+            )
+        if segment.end > audio.duration + _OVERSHOOT_SECONDS:
+            raise RecordingError(
+                f"{segment.source}: the segment ends at {segment.end:.1f} s, but {path} lasts "
+                f"{audio.duration:.1f} s. Check that the two files belong together, and that times are in seconds."
+            )
+    inside = (replace(s, end=audio.duration) if s.end > audio.duration else s for s in segments)
+    ordered = sorted({s for s in inside if s.end > s.start}, key=lambda s: (s.start, s.end, s.speaker, s.text))
+    return Recording(name, audio, tuple(ordered), regions)
+
+
+def clip_recording(name: str, path: Path, speaker: str, channel: int | None, text: str, source: str) -> Recording:
+    audio = Audio.open(path)
+    return Recording(name, audio, (Segment(speaker, 0.0, audio.duration, channel, text, source),), is_clip=True)
+
+
+def _open_whole(path: Path) -> Audio:
+    """Open a file and read its last moment, which an interrupted copy lacks."""
+    audio = Audio.open(path)
+    audio.read(audio.duration - _LAST_MOMENT_SECONDS)
+    return audio

@@ -1,0 +1,41 @@
+"""Whether a speaker's name means one person everywhere, or someone else in each recording."""
+
+import re
+from typing import Literal
+
+from turnprobe.extract.corpus.model import Corpus
+
+Scope = Literal["auto", "recording", "corpus"]
+
+_ROLE = (
+    "agent|caller|callee|customer|client|user|system|assistant|bot|operator|advisor|rep|left|right|host|guest|"
+    "interviewer|interviewee|doctor|patient|clinician|therapist|teacher|tutor|student|child|adult|mother|father|"
+    "male|female|moderator|participant|subject|person|unknown|other|speaker|spkr|spk|sp|talker|channel|ch|side"
+)
+_ROLE_NAME = re.compile(_ROLE, re.IGNORECASE)
+_COUNTED_NAME = re.compile(rf"(({_ROLE})[ _-]?)?[a-z]|(({_ROLE}|[sp])[ _-]?)?\d{{1,2}}", re.IGNORECASE)
+_SPARE_LABELS = 2
+
+
+def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
+    """Return the names that stand for a different person in each recording, and a sentence that says so."""
+    casts = [{segment.speaker for segment in recording.segments} for recording in corpus.recordings]
+    names = set().union(*casts)
+    if scope != "auto":
+        local = names if scope == "recording" else set()
+    elif corpus.names_are_people or all(recording.is_clip for recording in corpus.recordings):
+        local = set()
+    else:
+        counted = {name for name in names if _COUNTED_NAME.fullmatch(name)}
+        # Labels that restart in each recording are few. spk01 to spk40, two to a call, are forty people.
+        restarts = len(counted) <= max(len(cast & counted) for cast in casts) + _SPARE_LABELS
+        local = {name for name in names if _ROLE_NAME.fullmatch(name)} | (counted if restarts else set())
+
+    examples = ", ".join(sorted(local or names)[:3])
+    if not local:
+        decision = f"Speaker scope is corpus: names such as {examples} mean one person everywhere."
+    elif local == names:
+        decision = f"Speaker scope is recording: names such as {examples} mean someone else in each recording."
+    else:
+        decision = f"Speaker scope is recording for names such as {examples}, and corpus for the other names."
+    return local, decision + (" --speaker-scope overrules this." if scope == "auto" else "")

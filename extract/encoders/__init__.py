@@ -1,0 +1,1 @@
+"""Frozen speech encoders. Everything in here imports torch."""

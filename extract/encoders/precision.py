@@ -1,0 +1,121 @@
+"""Half precision where it is harmless, and float32 in the parts where it is not."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from turnprobe.extract.encoders.protocol import Encoder
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import Floats
+
+PROMISED_COSINE = 0.999
+# The check sees only a few cuts, so it allows well under the promised 0.001 on average and 0.005 for any cut.
+_MEAN_ERROR, _CUT_ERROR = 0.0005, 0.0015
+_MOST_EXACT_PARTS = 6
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: str = "float32"
+    exact_parts: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self.dtype + (f", with float32 for {', '.join(self.exact_parts)}" if self.exact_parts else "")
+
+
+def choose_device(requested: str | None) -> torch.device:
+    """CUDA when there is one, else MPS, else the CPU."""
+    if requested in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    try:
+        device = torch.device(requested)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UserError(
+            f"--device {requested} is not available here. Give cpu, cuda, cuda:N or mps, or leave it out."
+        ) from error
+    return device
+
+
+def half_types(device: torch.device) -> list[str]:
+    """Return the half types that are fast on this device, the more precise first."""
+    if device.type == "cpu":
+        features = torch.cpu.get_capabilities()
+        return ["bfloat16"] if any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")) else []
+    fast_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return ["float16", "bfloat16"] if fast_bfloat16 else ["float16"]
+
+
+def refine(
+    precision: Precision, encoder: Encoder, layers: list[str], cosines_at: Callable[[Precision], Floats]
+) -> tuple[Precision, float, bool]:
+    """Return parts to float32, where the error jumps most, until every layer is close enough.
+
+    `cosines_at` gives (cuts, layers). Returns the precision reached, its worst layer's cosine, and whether that is good enough.
+    """
+    while True:
+        errors = 1 - cosines_at(precision)
+        by_layer = errors.mean(axis=0)
+        good = by_layer.max() <= _MEAN_ERROR and errors.max() <= _CUT_ERROR
+        worst = errors[errors.max(axis=1).argmax()]
+        jumps = np.diff(worst, prepend=0)
+        # An error that builds up slowly began in the front end.
+        culprits = [layers[jumps.argmax()], layers[0]][:: 1 if jumps.max() > worst.max() / 2 else -1]
+        untried = [part for layer in culprits for part in encoder.parts(layer) if part not in precision.exact_parts]
+        if good or not untried or len(precision.exact_parts) == _MOST_EXACT_PARTS:
+            return precision, float(1 - by_layer.max()), bool(good)
+        precision = replace(precision, exact_parts=(*precision.exact_parts, untried[0]))
+
+
+class Caster:
+    """Moves an encoder between precisions. Norms and residual sums always stay in float32."""
+
+    def __init__(self, encoder: Encoder, device: torch.device) -> None:
+        self._device = device
+        self._parts = {name: modules for layer in encoder.layers for name, modules in encoder.parts(layer).items()}
+        self._originals = {
+            weight: weight.data
+            for module in self._within(self._parts)
+            if isinstance(module, nn.Linear | nn.Conv1d)
+            for weight in module.parameters(recurse=False)
+        }
+        self._guarded: set[nn.Module] = set()
+        self.precision = Precision()
+        encoder.model.to(device)
+
+    def use(self, precision: Precision) -> None:
+        self.precision = precision
+        exact = self._within({name: self._parts[name] for name in precision.exact_parts})
+        exact_weights = {weight for module in exact for weight in module.parameters(recurse=False)}
+        for weight, original in self._originals.items():
+            weight.data = original.to(self._device, torch.float32 if weight in exact_weights else self._dtype)
+        for module in self._guarded:
+            del module.forward
+        for module in exact:
+            module.forward = partial(self._in_float32, module.forward)
+        self._guarded = exact
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        half = self._dtype != torch.float32
+        with torch.inference_mode(), torch.autocast(self._device.type, self._dtype if half else None, enabled=half):
+            yield
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision.dtype)
+
+    def _in_float32(self, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        widened = (a.float() if isinstance(a, Tensor) and a.is_floating_point() else a for a in arguments)
+        with torch.autocast(self._device.type, enabled=False):
+            return forward(*widened, **options)
+
+    @staticmethod
+    def _within(parts: dict[str, list[nn.Module]]) -> set[nn.Module]:
+        return {inner for modules in parts.values() for module in modules for inner in module.modules()}

@@ -1,0 +1,130 @@
+"""The wav2vec2 family: wav2vec2, HuBERT, WavLM, data2vec-audio and w2v-BERT."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import parametrize
+from torch.nn.utils.rnn import pad_sequence
+
+from turnprobe.extract.encoders.protocol import FRONT_END, States, block_parts
+from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
+
+MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "wav2vec2-bert")
+
+_BERT_WINDOW_MS, _BERT_HOP_MS = 25, 10
+
+
+class Wav2Vec2:
+    """Runs the front end cut by cut, since padding would reach every state through its norms and convolutions."""
+
+    def __init__(self, model: Any, extractor: Any) -> None:
+        self.model = model
+        self.layers = [str(number) for number in range(len(model.encoder.layers) + 1)]
+        self._extractor = extractor
+        self._reads_mel = model.config.model_type == "wav2vec2-bert"
+        # About one telephone cut in a hundred falls under cosine 0.995 otherwise: too rare for the check to meet.
+        self.narrowband_parts: tuple[str, ...] = () if self._reads_mel else (FRONT_END,)
+        for module in model.modules():
+            if parametrize.is_parametrized(module, "weight"):
+                parametrize.remove_parametrizations(module, "weight")
+
+    def dims(self, layer: str) -> int:
+        return self.model.config.hidden_size
+
+    def timing(self, layer: str) -> Timing:
+        if self._reads_mel:
+            stacked = self._extractor.stride
+            return Timing(1000 / (stacked * _BERT_HOP_MS), (_BERT_WINDOW_MS + (stacked - 1) * _BERT_HOP_MS) / 2)
+        kernels, strides = self.model.config.conv_kernel, self.model.config.conv_stride
+        field = 1 + sum((kernel - 1) * math.prod(strides[:depth]) for depth, kernel in enumerate(kernels))
+        return Timing(SAMPLE_RATE / math.prod(strides), 1000 * field / 2 / SAMPLE_RATE)
+
+    def padded_seconds(self, seconds: float) -> float:
+        return seconds
+
+    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
+        if layer != "0":
+            block = self.model.encoder.layers[int(layer) - 1]
+            return block_parts(layer, block.self_attn if self._reads_mel else block.attention, block)
+        if self._reads_mel:
+            return {}
+        # Middle layers magnify the front end's rounding. Each convolution adds as much of it as the one before, for
+        # half the work, so only the costliest is ever rounded.
+        return {FRONT_END: [self.model.feature_extractor.conv_layers[1], self.model.encoder.pos_conv_embed]}
+
+    def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
+        inputs = [self._front_end(samples) for samples in batch]
+        counts = [len(frames) for frames in inputs]
+        padded = pad_sequence(inputs, batch_first=True)
+        real = (torch.arange(max(counts)) < torch.tensor(counts)[:, None]).to(padded.device)
+        hidden = [padded, *self._blocks(padded, real, max(map(int, layers)))]
+        return [{layer: hidden[int(layer)][row, :count] for layer in layers} for row, count in enumerate(counts)]
+
+    def reference(self, samples: Floats) -> States:
+        hidden = self.model(self._features(samples)[None], output_hidden_states=True).hidden_states
+        return {layer: states[0] for layer, states in zip(self.layers, hidden, strict=True)}
+
+    def _features(self, samples: Floats) -> Tensor:
+        """Return the waveform as the model's own extractor prepares it, or w2v-BERT's stacked log-mel frames."""
+        features = self._extractor(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt", return_attention_mask=True)
+        values = features["input_features" if self._reads_mel else "input_values"]
+        return values[features["attention_mask"].bool()].to(self.model.device)
+
+    def _front_end(self, samples: Floats) -> Tensor:
+        frames = self._features(samples)
+        with torch.autocast(frames.device.type, enabled=False):
+            if not self._reads_mel:
+                frames = _convolve(self.model.feature_extractor.conv_layers, frames)
+            projected = self.model.feature_projection(frames[None])
+        hidden = projected[0] if isinstance(projected, tuple) else projected
+        if not self._reads_mel:
+            hidden = hidden + self.model.encoder.pos_conv_embed(hidden)
+            if "StableLayerNorm" not in type(self.model.encoder).__name__:
+                hidden = self.model.encoder.layer_norm(hidden)
+        return hidden[0]
+
+    def _blocks(self, hidden: Tensor, real: Tensor, depth: int) -> Iterator[Tensor]:
+        encoder = self.model.encoder
+        additive = torch.zeros_like(real, dtype=hidden.dtype).masked_fill(~real, -torch.inf)[:, None, None]
+        arguments: dict[str, Any] = {"attention_mask": additive}
+        if self._reads_mel:
+            positions = encoder.embed_positions(hidden) if encoder.embed_positions else None
+            arguments |= {"conv_attention_mask": real, "relative_position_embeddings": positions}
+        elif self.model.config.model_type == "wavlm":
+            arguments = {"attention_mask": real}
+        for block in encoder.layers[:depth]:
+            hidden = block(hidden, **arguments)
+            if isinstance(hidden, tuple):
+                hidden, arguments["position_bias"] = hidden
+            yield hidden
+
+
+def _convolve(conv_layers: Any, waveform: Tensor) -> Tensor:
+    """Run the feature encoder with channels last, which half precision needs to be fast. Return (frames, channels)."""
+    frames = _first_convolution(conv_layers[0], waveform)
+    for before, layer in pairwise(conv_layers):
+        conv = layer.conv
+        image = before.activation(frames.to(conv.weight.dtype)).T[None, :, None]
+        frames = functional.conv2d(image, conv.weight[:, :, None], conv.bias, (1, *conv.stride))[0, :, 0].T.float()
+        if hasattr(layer, "layer_norm"):
+            frames = layer.layer_norm(frames)
+    return conv_layers[-1].activation(frames)
+
+
+def _first_convolution(layer: Any, waveform: Tensor) -> Tensor:
+    conv, norm = layer.conv, layer.layer_norm
+    patches = waveform.unfold(0, conv.kernel_size[0], conv.stride[0])
+    weight = conv.weight[:, 0]
+    if not isinstance(norm, nn.GroupNorm):
+        return norm(functional.linear(patches, weight, conv.bias))
+    # Each channel's variance over time follows from the patches' small covariance, so the norm folds into the weights.
+    patches = patches - patches.mean(dim=0)
+    on_cpu, weight_on_cpu = patches.cpu().double(), weight.cpu().double()
+    variance = ((weight_on_cpu @ (on_cpu.T @ on_cpu / len(patches))) * weight_on_cpu).sum(dim=1)
+    scale = norm.weight * (variance + norm.eps).rsqrt().to(weight)
+    return functional.linear(patches, weight * scale[:, None], norm.bias)

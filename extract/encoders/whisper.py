@@ -1,0 +1,91 @@
+"""Whisper's encoder."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from turnprobe.extract.encoders.protocol import FRONT_END, States, block_parts
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
+
+
+class Whisper:
+    narrowband_parts: tuple[str, ...] = ()
+
+    def __init__(self, model: Any, extractor: Any) -> None:
+        self.model = model.encoder
+        self.layers = [str(number) for number in range(len(self.model.layers) + 1)]
+        self._extractor = extractor
+        self._hop = 2 * extractor.hop_length
+
+    def dims(self, layer: str) -> int:
+        return self.model.config.d_model
+
+    def timing(self, layer: str) -> Timing:
+        return Timing(frame_rate=SAMPLE_RATE / self._hop, offset_ms=0)
+
+    def padded_seconds(self, seconds: float) -> float:
+        if seconds > self._extractor.chunk_length:
+            raise UserError(
+                f"A cut lasts {seconds:.1f} s, and this Whisper drops all audio past {self._extractor.chunk_length} s. "
+                "Choose a shorter --tail, or another encoder."
+            )
+        return self._extractor.chunk_length
+
+    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
+        if layer == "0":
+            return {FRONT_END: [self.model.conv1, self.model.conv2]}
+        block = self.model.layers[int(layer) - 1]
+        return block_parts(layer, block.self_attn, block)
+
+    def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
+        counts = [self._frame_count(samples) for samples in batch]
+        depth = max(map(int, layers))
+        convolved = functional.gelu(self.model.conv2(functional.gelu(self.model.conv1(self._log_mel(batch)))))
+        hidden = convolved.mT.contiguous() + self.model.embed_positions.weight
+        kept = [hidden[:, : max(counts)]]
+        for number, block in enumerate(self.model.layers[:depth], start=1):
+            # Nothing reads the padding's states after the last block, so there it only supplies keys and values.
+            hidden = _block(block, hidden, queries=max(counts) if number == depth else hidden.shape[1])
+            kept.append(hidden[:, : max(counts)].clone())
+        if depth == len(self.model.layers):
+            kept[-1] = self.model.layer_norm(kept[-1])
+        return [{layer: kept[int(layer)][row, :count] for layer in layers} for row, count in enumerate(counts)]
+
+    def reference(self, samples: Floats) -> States:
+        hidden = self.model(self._log_mel([samples]), output_hidden_states=True).hidden_states
+        return {layer: states[0, : self._frame_count(samples)] for layer, states in zip(self.layers, hidden, strict=True)}
+
+    def _frame_count(self, samples: Floats) -> int:
+        return math.ceil(len(samples) / self._hop)
+
+    def _log_mel(self, batch: Sequence[Floats]) -> Tensor:
+        device = self.model.device
+        stft_device = str(device) if device.type == "cuda" else "cpu"
+        with torch.autocast(device.type, enabled=False):
+            features = self._extractor(list(batch), sampling_rate=SAMPLE_RATE, return_tensors="pt", device=stft_device)
+        return features["input_features"].to(device)
+
+
+def _block(block: Any, hidden: Tensor, queries: int) -> Tensor:
+    attention = block.self_attn
+    normed = block.self_attn_layer_norm(hidden).to(attention.q_proj.weight.dtype)
+    query, key, value = (
+        projected.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
+        for projected in (attention.q_proj(normed[:, :queries]), attention.k_proj(normed), attention.v_proj(normed))
+    )
+    hidden = hidden[:, :queries] + attention.out_proj(_attend(query, key, value).transpose(1, 2).flatten(2))
+    return hidden + block.fc2(block.activation_fn(block.fc1(block.final_layer_norm(hidden))))
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    with torch.autocast(query.device.type, enabled=False):
+        if not (query.is_cpu and query.dtype == torch.bfloat16):
+            return functional.scaled_dot_product_attention(query, key, value)
+        # The fused CPU kernel gains nothing from bf16 without AMX. One head's scores at a time stay in cache.
+        heads = zip(*(tensor.flatten(0, 1) for tensor in (query * query.shape[-1] ** -0.5, key, value)), strict=True)
+        return torch.stack([(q @ k.T).softmax(dim=-1) @ v for q, k, v in heads]).unflatten(0, query.shape[:2])

@@ -1,0 +1,72 @@
+"""Time, frames and seeds: what every stage must agree on."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+SAMPLE_RATE = 16_000
+FRAME_RATE = 25
+SAMPLES_PER_FRAME = SAMPLE_RATE // FRAME_RATE
+
+
+def sample_at(seconds: float, rate: int = SAMPLE_RATE) -> int:
+    return round(seconds * rate)
+
+
+def frame_at(seconds: float) -> int:
+    """Return the frame that holds this instant, which is also the number of whole frames before it."""
+    return sample_at(seconds) // SAMPLES_PER_FRAME
+
+
+def positions_in_cuts(cut_lengths: Ints) -> Ints:
+    """Number the frames of cuts laid end to end, from 0 in each cut."""
+    return np.arange(cut_lengths.sum()) - np.repeat(np.cumsum(cut_lengths) - cut_lengths, cut_lengths)
+
+
+def rng_for(*identity: object) -> np.random.Generator:
+    """Return randomness that follows a task's identity, whatever process or order it runs in."""
+    return np.random.default_rng(int.from_bytes(hashlib.sha256("\0".join(map(str, identity)).encode()).digest()))
+
+
+@dataclass(frozen=True)
+class Timing:
+    """When a stream's own frames are centred."""
+
+    frame_rate: float
+    offset_ms: float
+
+    def centres(self, count: int) -> Floats:
+        """Return the first `count` centres, in seconds."""
+        return self.offset_ms / 1000 + np.arange(count) / self.frame_rate
+
+    def members(self, count: int, grid_frames: int) -> tuple[Ints, Floats]:
+        """Say which of `count` frames fall in each grid frame: indices and mean weights, both (grid_frames, most).
+
+        A grid frame with no centre in it takes the nearest frame. Short rows repeat their last index at weight 0.
+        """
+        holder = np.round(self.centres(count) * SAMPLE_RATE) // SAMPLES_PER_FRAME
+        edges = np.searchsorted(holder, np.arange(grid_frames + 1))
+        middles = (np.arange(grid_frames) + 0.5) / FRAME_RATE
+        nearest = np.floor((middles - self.offset_ms / 1000) * self.frame_rate + 0.5).astype(int).clip(0, count - 1)
+        sizes = np.diff(edges)
+        first = np.where(sizes > 0, edges[:-1], nearest)[:, None]
+        sizes = np.maximum(sizes, 1)[:, None]
+        slots = np.arange(sizes.max(initial=1))
+        return first + np.minimum(slots, sizes - 1), ((slots < sizes) / sizes).astype(np.float32)
+
+
+def pool_mean(frames: Floats, timing: Timing, grid_frames: int) -> Floats:
+    """Put `frames` (count, dims) on the 25 Hz grid by their centre times."""
+    indices, weights = timing.members(len(frames), grid_frames)
+    return np.einsum("gmd,gm->gd", frames[indices], weights)
+
+
+def pool_max(frames: Floats, timing: Timing, grid_frames: int) -> Floats:
+    return frames[timing.members(len(frames), grid_frames)[0]].max(axis=1)

@@ -1,0 +1,37 @@
+"""Long work: running it ahead of its consumer, and telling how far it has come."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Called with a title and a total; gives a function that counts finished items.
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
+
+
+def no_progress(title: str, total: int) -> AbstractContextManager[Callable[[int], object]]:
+    return nullcontext(lambda count: None)
+
+
+def map_ahead(pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+    """Like `pool.map`, but with at most `ahead` results waiting. The first ones start at once."""
+    items = iter(items)
+    running: deque[Future[Result]] = deque(pool.submit(work, item) for item in itertools.islice(items, ahead))
+
+    def results() -> Iterator[Result]:
+        try:
+            for item in items:
+                running.append(pool.submit(work, item))
+                yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            for future in running:
+                future.cancel()
+
+    return results()

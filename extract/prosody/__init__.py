@@ -1,0 +1,1 @@
+"""The causal prosody bank: 41 features in five families."""

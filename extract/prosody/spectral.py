@@ -1,0 +1,53 @@
+"""The spectral family, over 0 to 4 kHz."""
+
+from functools import cache
+
+import librosa
+import numpy as np
+from scipy import fft
+
+from turnprobe.extract.frames import Floats
+from turnprobe.extract.prosody.analysis import FFT_SIZE, FREQUENCIES, POWER_FLOOR, RATE, Analysis, decibels
+from turnprobe.extract.prosody.windows import change
+
+CONTRAST_EDGES_HZ = (0, 400, 800, 1600)
+MEL_BANDS = 26
+
+_CENTRED_KHZ = (FREQUENCIES - FREQUENCIES.mean()) / 1000
+_SLOPE_WEIGHTS = _CENTRED_KHZ / np.sum(_CENTRED_KHZ**2)
+
+
+def spectral_features(analysis: Analysis) -> dict[str, Floats]:
+    magnitude = analysis.magnitude
+    power = magnitude**2
+    negative = analysis.waveform < 0
+    # einsum, because a BLAS product rounds a row differently as the number of rows changes.
+    mel_db = decibels(np.einsum("rf,mf->rm", power, _mel_filters()))
+    mfcc_delta = change(fft.dct(mel_db.astype(np.float64), norm="ortho"))
+    spectrum = {"S": magnitude.T, "freq": FREQUENCIES}
+    centroid = np.einsum("rf,f->r", magnitude, FREQUENCIES) / np.maximum(magnitude.sum(axis=1), POWER_FLOOR)
+    return {
+        "spectral_tilt": np.einsum("rf,f->r", decibels(power), _SLOPE_WEIGHTS),
+        "spectral_rolloff": librosa.feature.spectral_rolloff(**spectrum, roll_percent=0.85)[0],
+        "spectral_bandwidth": librosa.feature.spectral_bandwidth(**spectrum, centroid=centroid[None])[0],
+        "spectral_flatness": librosa.feature.spectral_flatness(S=magnitude.T)[0],
+        "zero_crossing_rate": np.count_nonzero(negative[:, 1:] != negative[:, :-1], axis=1) / negative.shape[1],
+        **{f"spectral_contrast_{band}": values for band, values in enumerate(_contrasts(magnitude))},
+        **{f"mfcc_delta_{order}": mfcc_delta[:, order] for order in (1, 2, 3)},
+    }
+
+
+def _contrasts(magnitude: Floats) -> list[Floats]:
+    """librosa's spectral contrast, without its clipping against the loudest row of the whole file."""
+    firsts = np.maximum(np.searchsorted(FREQUENCIES, CONTRAST_EDGES_HZ) - 1, 0)
+    contrasts = []
+    for band in np.split(magnitude, firsts[1:], axis=1):
+        ordered = np.sort(band, axis=1)
+        extremes = max(round(0.02 * band.shape[1]), 1)
+        contrasts.append(decibels(ordered[:, -extremes:].mean(axis=1)) - decibels(ordered[:, :extremes].mean(axis=1)))
+    return contrasts
+
+
+@cache
+def _mel_filters() -> Floats:
+    return librosa.filters.mel(sr=RATE, n_fft=FFT_SIZE, n_mels=MEL_BANDS)

@@ -1,0 +1,108 @@
+"""The files of a run beside its cache, written so that an interruption never leaves half of one."""
+
+import errno
+import json
+import os
+import platform
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from turnprobe.extract.errors import UserError
+
+PathLike = str | os.PathLike[str]
+
+MANIFEST = "manifest.json"
+PARTS = "parts"
+RESULTS = "results"
+FIGURES = "figures"
+PREDICTIONS = "predictions.parquet"
+REPORT = "report.html"
+
+_FORMULA_START = r"^(?=[=+@\t\r-])"
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(path).expanduser()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path that takes the place of `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def working_in(folder: Path, stage: str) -> Iterator[None]:
+    """Keep a second command of this stage out of a folder, and explain a full disk."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f".{stage}.lock", blocking=False):
+            yield
+    except Timeout as error:
+        raise UserError(f"Another `turnprobe {stage}` is working in {folder}. Wait for it to finish.") from error
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UserError(
+            f"The disk that holds {folder} is full ({os.strerror(error.errno)}). Finished work is kept: "
+            "free some space and run the same command again."
+        ) from error
+
+
+def write_json(path: Path, content: object) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is damaged. Delete it and run the command again.") from error
+
+
+def update_manifest(folder: Path, **sections: object) -> None:
+    with FileLock(folder / ".manifest.lock"):
+        write_json(folder / MANIFEST, read_json(folder / MANIFEST) | sections)
+
+
+def versions(*packages: str) -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in ("turnprobe", *packages)}
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """Return CSV in which no text can run as a spreadsheet formula."""
+    texts = table.select_dtypes(include=["str", "object"]).columns
+    safe = {column: table[column].astype("str").str.replace(_FORMULA_START, "'", regex=True) for column in texts}
+    return table.assign(**safe).to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(csv_text(table), encoding="utf-8")
+
+
+def remove_results(folder: Path) -> None:
+    for name in (PARTS, RESULTS, FIGURES):
+        if (folder / name).exists():
+            shutil.rmtree(folder / name)
+    for name in (PREDICTIONS, REPORT):
+        (folder / name).unlink(missing_ok=True)
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -1,0 +1,1 @@
+"""Labels, splits, controls and scikit-learn estimators. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""The place for speech recognisers that train on the cache. This release has none."""
