@@ -14,13 +14,10 @@ import zarr
 
 from turnprobe.extract.errors import DamagedCacheError, UserError
 from turnprobe.extract.frames import Floats, Ints
+from turnprobe.extract.layout import BASE_STREAMS, CACHE_FOLDER, CONTOURS, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE
 
-FORMAT_VERSION = 1
-CACHE_FOLDER = "cache.zarr"
-CUTS_FILE = "cuts.parquet"
-PAUSES_FILE = "pauses.parquet"
-BASE_STREAMS = ("fbank", "prosody")
-
+# Looking float16 up is several times faster than numpy's conversion.
+_WIDENED = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 _READ_AS_MISSING = ("na", "nan", "none", "null")  # by pandas, in the result tables
 
 
@@ -72,12 +69,15 @@ class Cache:
         return -(-int(self.offsets[-1]) // self.shard_frames)
 
     def streams(self) -> list[str]:
-        names = [path.parent.name for path in self.folder.glob("*/zarr.json")]
+        names = [path.parent.name for path in self.folder.glob("*/zarr.json") if path.parent.name != CONTOURS]
         return sorted(names, key=lambda name: (name not in BASE_STREAMS, name))
+
+    def holds(self, stream: str) -> bool:
+        return stream in self.streams() or (stream == CONTOURS and (self.folder / stream / "zarr.json").is_file())
 
     def settings(self, stream: str) -> dict[str, Any]:
         """Return how a stream was made."""
-        if stream not in self.streams():
+        if not self.holds(stream):
             raise UserError(
                 f"{self.run} has no stream {stream!r}, only {', '.join(self.streams()) or 'its cuts'}. "
                 "Add it with `turnprobe extract`."
@@ -86,7 +86,11 @@ class Cache:
 
     def layers(self, stream: str) -> list[str]:
         """Return a stream's cached layers, shallowest first."""
-        return [name for name in self.settings(stream)["layers"] if (self.folder / stream / name / "zarr.json").is_file()]
+        settings = self.settings(stream)
+        return [layer for layer in settings["layers"] if layer in settings["cached_layers"]]
+
+    def has_array(self, stream: str, layer: str) -> bool:
+        return (self.folder / stream / layer / "zarr.json").is_file()
 
     def columns(self, stream: str, layer: str | None = None) -> list[str]:
         """Return the columns' names, which for an encoder are their numbers."""
@@ -141,7 +145,8 @@ class Cache:
         rows = np.empty((last - first, array.shape[1]), dtype=np.float32)
         for shard in shards:
             start, stop = max(first, shard * size), min(last, (shard + 1) * size)
-            rows[start - first : stop - first] = self._read_shard(array, shard, start, stop)
+            stored = self._read_shard(array, shard, start, stop)
+            rows[start - first : stop - first] = _WIDENED[stored.view(np.uint16)] if stored.itemsize == 2 else stored
         return rows
 
     def _require_done(self, array: Any, shards: Iterable[int]) -> None:
@@ -177,7 +182,7 @@ def cut_checksum(cuts: pd.DataFrame) -> int:
 
 
 def check_stream_name(name: str) -> None:
-    if not re.fullmatch(r"\w[\w.+-]{0,99}", name) or name.lower() in (*BASE_STREAMS, "zarr.json", *_READ_AS_MISSING):
+    if not re.fullmatch(r"[^\W_][\w.+-]{0,99}", name) or name.lower() in (*BASE_STREAMS, "zarr.json", *_READ_AS_MISSING):
         raise UserError(
             f"{name!r} cannot name a stream. Choose a name of letters, digits, '.', '-' and '_', "
             "other than fbank and prosody, as in NAME=SPEC."
@@ -189,5 +194,5 @@ def _open_node(path: Path) -> Any:
         return zarr.open(path, mode="r", zarr_format=3)
     except (ValueError, OSError, KeyError) as error:
         raise DamagedCacheError(
-            f"{path / 'zarr.json'} is damaged. Delete the folder {path} and run `turnprobe extract` again."
+            f"{path / 'zarr.json'} is missing or damaged. Delete the folder {path} and run `turnprobe extract` again."
         ) from error

@@ -11,8 +11,10 @@ import pandas as pd
 import zarr
 from zarr.codecs import Crc32cCodec
 
-from turnprobe.extract.cache import CACHE_FOLDER, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE, Cache, cut_checksum
+from turnprobe.extract.cache import Cache, cut_checksum
+from turnprobe.extract.errors import DamagedCacheError
 from turnprobe.extract.frames import FRAME_RATE, Floats, frame_at
+from turnprobe.extract.layout import CACHE_FOLDER, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE
 
 _CHUNK_FRAMES = 512
 # Enough shards that a kill loses little, and none so large that a shard of every layer strains memory.
@@ -45,7 +47,8 @@ def create_stream(cache: Cache, stream: str, layers: list[str], settings: Mappin
     """Start a stream that may hold `layers`, replacing any of its name."""
     remove_node(cache.folder / stream)
     # Results remember the `id`, and so notice that the stream they came from was replaced.
-    zarr.create_group(cache.folder / stream, attributes={"layers": layers, "id": uuid.uuid4().hex} | dict(settings))
+    described = {"layers": layers, "cached_layers": [], "id": uuid.uuid4().hex}
+    zarr.create_group(cache.folder / stream, attributes=described | dict(settings))
 
 
 def update_stream(cache: Cache, stream: str, settings: Mapping[str, Any]) -> None:
@@ -64,11 +67,24 @@ def create_layer(cache: Cache, stream: str, layer: str, dims: int, dtype: str) -
         dimension_names=("frame", "column"),
         attributes={"done": []},
     )
+    update_stream(cache, stream, {"cached_layers": sorted({*cache.layers(stream), layer})})
 
 
-def forget_shards(cache: Cache, stream: str, layer: str, shards: set[int]) -> None:
-    array = _open_for_writing(cache, stream, layer)
-    array.attrs["done"] = sorted(set(array.attrs["done"]) - shards)
+def forget_damage(cache: Cache, stream: str) -> list[str]:
+    """Mark what is missing or fails its checksum as still to do, and return the layers concerned."""
+    concerned = []
+    for layer in cache.layers(stream):
+        try:
+            damaged = cache.damaged_shards(stream, layer)
+        except DamagedCacheError:
+            update_stream(cache, stream, {"cached_layers": [name for name in cache.layers(stream) if name != layer]})
+            concerned.append(layer)
+            continue
+        if damaged:
+            array = _open_for_writing(cache, stream, layer)
+            array.attrs["done"] = sorted(set(array.attrs["done"]) - damaged)
+            concerned.append(layer)
+    return concerned
 
 
 def remove_node(folder: Path) -> None:

@@ -7,8 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
+from turnprobe.extract.layout import FBANK_BINS
 
-BINS = 80
 TIMING = Timing(frame_rate=100, offset_ms=5)
 
 _WINDOW, _HOP, _FFT_SIZE = 400, 160, 512
@@ -32,5 +32,5 @@ def fbank(samples: Floats) -> Floats:
 def _mel_filters() -> Floats:
     """Kaldi's triangles are straight on the mel axis, where librosa's are straight in Hz."""
     mels = np.log1p(fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE) / 700)
-    edges, step = np.linspace(np.log1p(_LOW_HZ / 700), np.log1p(_HIGH_HZ / 700), BINS + 2, retstep=True)
+    edges, step = np.linspace(np.log1p(_LOW_HZ / 700), np.log1p(_HIGH_HZ / 700), FBANK_BINS + 2, retstep=True)
     return np.maximum(1 - np.abs(mels[:, None] - edges[1:-1]) / step, 0).astype(np.float32)

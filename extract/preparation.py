@@ -7,8 +7,10 @@ import numpy as np
 
 from turnprobe.extract import fbank
 from turnprobe.extract.audio import Audio, at_model_rate
-from turnprobe.extract.frames import Floats, pool_mean
-from turnprobe.extract.prosody.bank import prosody_bank
+from turnprobe.extract.frames import FRAME_RATE, SAMPLE_RATE, Floats, pool_mean
+from turnprobe.extract.layout import CONTOURS
+from turnprobe.extract.prosody.bank import Prosody, prosody_bank
+from turnprobe.extract.prosody.windows import ROW_RATE
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,16 @@ def _prepare(order: Order) -> Prepared:
     streams = {}
     if "fbank" in order.streams:
         streams["fbank"] = pool_mean(fbank.fbank(samples), fbank.TIMING, order.grid_frames)
-    if "prosody" in order.streams:
-        streams["prosody"] = prosody_bank(native, order.audio.rate).pooled(order.grid_frames)
-    return Prepared(order, samples, streams)
+    if "prosody" in order.streams or CONTOURS in order.streams:
+        prosody = prosody_bank(native, order.audio.rate)
+        streams["prosody"] = prosody.pooled(order.grid_frames)
+        streams[CONTOURS] = _contours(samples, prosody, order.grid_frames)
+    return Prepared(order, samples, {name: streams[name] for name in order.streams})
+
+
+def _contours(samples: Floats, prosody: Prosody, grid_frames: int) -> Floats:
+    """Return each grid frame's four rows of CONTOUR_COLUMNS, side by side."""
+    rows = grid_frames * ROW_RATE // FRAME_RATE
+    pieces = np.resize(samples, (rows, SAMPLE_RATE // ROW_RATE))
+    columns = [pieces.min(axis=1), pieces.max(axis=1), prosody.f0_hz[:rows], prosody.level_db[:rows]]
+    return np.stack(columns, axis=1, dtype=np.float32).reshape(grid_frames, -1)

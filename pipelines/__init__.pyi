@@ -1,5 +1,7 @@
 from .cutting import cuts as cuts
 from .demonstration import demo as demo
+from .exchange import export_stream as export_stream
+from .exchange import import_stream as import_stream
 from .extraction import extract as extract
 from .inspection import info as info
 from .probing import probe as probe

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from turnprobe.extract import cache_writer, fbank
+from turnprobe.extract import cache_writer
 from turnprobe.extract.audio import file_signature
-from turnprobe.extract.cache import BASE_STREAMS, CACHE_FOLDER, Cache
+from turnprobe.extract.cache import Cache
 from turnprobe.extract.corpus.cuts import CutSettings, cut_table, pause_table
 from turnprobe.extract.corpus.model import Corpus, Findings
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import FRAME_RATE, SAMPLE_RATE
-from turnprobe.extract.prosody.names import COLUMNS
+from turnprobe.extract.layout import BASE_COLUMNS, CACHE_FOLDER
 from turnprobe.extract.synthetic.marker import is_synthetic
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.console import say
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
-_BASE_COLUMNS = {"fbank": [f"mel_{number}" for number in range(fbank.BINS)], "prosody": list(COLUMNS)}
 _PACKAGES = ("torch", "transformers", "zarr", "librosa", "praat-parselmouth", "silero-vad", "soundfile", "soxr")
 _START_AFRESH = "Use another run folder, or pass --overwrite to replace"
 
@@ -76,7 +75,7 @@ def extract(
     with run_folder.working_in(run, "extract"):
         cache = _agreeing_cache(run, identity, overwrite)
         if cache:
-            _forget_damage(cache, [*BASE_STREAMS, *(spec.name for spec in specs)])
+            _forget_damage(cache, [*BASE_COLUMNS, *(spec.name for spec in specs)])
         requests = [r for spec in specs if (r := _request(cache, spec, listed(layers), precision, device, overwrite))]
         if cache is None:
             description = {"path": str(corpus), "synthetic": is_synthetic(as_path(corpus))}
@@ -85,15 +84,15 @@ def extract(
             say(f"Warning: `probe` will refuse this run. {problem}")
 
         _require_room(cache, requests)
-        for stream, columns in _BASE_COLUMNS.items():
-            if stream not in cache.streams() or not cache.layers(stream):
+        for stream, columns in BASE_COLUMNS.items():
+            if not cache.holds(stream) or not cache.layers(stream):
                 cache_writer.create_stream(cache, stream, ["0"], {"columns": columns})
                 cache_writer.create_layer(cache, stream, "0", len(columns), "float32")
         filler = Filler(cache, {recording.name: recording.audio for recording in source.recordings}, cores)
         while requests:
             _encode(cache, requests.pop(0), filler, device)
         filler.fill()
-        _write_manifest(cache)
+        run_folder.record_cache(cache, run, versions=run_folder.versions(*_PACKAGES))
     say(f"{run} holds {', '.join(cache.streams())}.")
     return cache.cuts
 
@@ -163,18 +162,16 @@ def _start_cache(
 
 
 def _forget_damage(cache: Cache, streams: list[str]) -> None:
-    for stream in set(streams).intersection(cache.streams()):
-        for layer in cache.layers(stream):
-            if damaged := cache.damaged_shards(stream, layer):
-                say(f"{len(damaged)} shards of {stream}, layer {layer}, are damaged and will be made again.")
-                cache_writer.forget_shards(cache, stream, layer, damaged)
+    for stream in filter(cache.holds, streams):
+        if damaged := cache_writer.forget_damage(cache, stream):
+            say(f"{stream} is damaged in layer {', '.join(damaged)}. That part will be made again.")
 
 
 def _request(
     cache: Cache | None, spec: EncoderSpec, layers: list[str], precision: str, device: str | None, overwrite: bool
 ) -> _Request | None:
     """Load an encoder, unless all that is asked of it is already cached."""
-    held = cache.settings(spec.name) if cache and spec.name in cache.streams() else {}
+    held = cache.settings(spec.name) if cache and cache.holds(spec.name) else {}
 
     def agrees(setting: str, wanted: str | None) -> bool:
         if held.get(setting) != wanted and not overwrite:
@@ -206,11 +203,11 @@ def _request(
 
 def _require_room(cache: Cache, requests: list[_Request]) -> None:
     def bytes_left(stream: str, layer: str, frame_bytes: int, is_new: bool = False) -> int:
-        begun = not is_new and stream in cache.streams() and layer in cache.layers(stream)
+        begun = not is_new and cache.holds(stream) and layer in cache.layers(stream)
         done = len(cache.done_shards(stream, layer)) * cache.shard_frames if begun else 0
         return max(int(cache.offsets[-1]) - done, 0) * frame_bytes
 
-    needed = sum(bytes_left(stream, "0", 4 * len(columns)) for stream, columns in _BASE_COLUMNS.items())
+    needed = sum(bytes_left(stream, "0", 4 * len(columns)) for stream, columns in BASE_COLUMNS.items())
     needed += sum(bytes_left(r.spec.name, n, 2 * r.encoder.dims(n), r.is_new) for r in requests for n in r.layers)
     free = shutil.disk_usage(cache.run).free
     if needed > free:
@@ -245,11 +242,3 @@ def _encode(cache: Cache, request: _Request, filler: Filler, device: str | None)
         filler.fill(name, runner)
     seconds = cache.settings(name).get("seconds", 0) + time.monotonic() - began
     cache_writer.update_stream(cache, name, {"seconds": round(seconds, 1)})
-
-
-def _write_manifest(cache: Cache) -> None:
-    streams = {stream: cache.settings(stream) | {"layers": cache.layers(stream)} for stream in cache.streams()}
-    for settings in streams.values():
-        settings.pop("columns", None)
-    extraction = cache.attributes | {"streams": streams, "versions": run_folder.versions(*_PACKAGES)}
-    run_folder.update_manifest(cache.run, extract=extraction)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from loky import get_reusable_executor
 
 from turnprobe.extract.audio import Audio
-from turnprobe.extract.cache import BASE_STREAMS, Cache
+from turnprobe.extract.cache import Cache
 from turnprobe.extract.cache_writer import LayerOverflowError, LayerWriter, create_layer
 from turnprobe.extract.frames import Floats
+from turnprobe.extract.layout import BASE_COLUMNS
 from turnprobe.extract.parallel import map_ahead
 from turnprobe.extract.preparation import Order, Prepared, prepare, warm_up
 from turnprobe.pipelines.console import progress, say
@@ -53,7 +54,7 @@ class Filler:
                 create_layer(self.cache, stream, layer, self.cache.array(stream, layer).shape[1], "float32")
 
     def _fill(self, stream: str, runner: "Runner | None") -> None:
-        base = {name: LayerWriter(self.cache, name, "0") for name in BASE_STREAMS}
+        base = {name: LayerWriter(self.cache, name, "0") for name in BASE_COLUMNS}
         states = {layer: LayerWriter(self.cache, stream, layer) for layer in runner.layers} if runner else {}
         wanted = {name: writer.wanted_cuts() for name, writer in base.items()}
         needing = [writer.wanted_cuts() for writer in states.values()] if runner else wanted.values()

@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
 
 PathLike = str | os.PathLike[str]
@@ -78,6 +79,23 @@ def read_json(path: Path) -> dict[str, Any]:
 def update_manifest(folder: Path, **sections: object) -> None:
     with FileLock(folder / ".manifest.lock"):
         write_json(folder / MANIFEST, read_json(folder / MANIFEST) | sections)
+
+
+def record_cache(cache: Cache, folder: Path, **more: object) -> None:
+    """Describe the cache in a folder's manifest, so that its results can be read without it."""
+    streams = {}
+    for stream in cache.streams():
+        settings = cache.settings(stream)
+        settings.pop("columns", None)
+        streams[stream] = settings | {"cached_layers": cache.layers(stream)}
+    size = {
+        "cuts": len(cache.cuts),
+        "speakers": cache.cuts["speaker"].nunique(),
+        "recordings": cache.cuts["recording"].nunique(),
+        "minutes": round((cache.cuts["end"] - cache.cuts["start"]).sum() / 60, 1),
+    }
+    known = read_json(cache.run / MANIFEST).get("extract", {})
+    update_manifest(folder, extract=known | cache.attributes | size | {"streams": streams} | more)
 
 
 def versions(*packages: str) -> dict[str, str]:

@@ -38,5 +38,6 @@ FAMILIES = {
         *(f"mfcc_delta_{order}" for order in (1, 2, 3)),
     ),
 }
+VAD = ("speech_flag", "silence_duration")
 FEATURES = tuple(feature for family in FAMILIES.values() for feature in family)
 COLUMNS = tuple(f"{feature}.{pooling}" for feature in FEATURES for pooling in ("mean", "max"))

@@ -1,0 +1,145 @@
+"""The answer, in the plain sentences that open the report."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+import pandas as pd
+
+from turnprobe.analysis.summaries import DETECTOR_NAMES
+from turnprobe.analysis.tables import RAW_INPUT, Results, layer_name, layers_of, where, with_main_detector
+from turnprobe.analysis.verdicts import USEFUL_BITS
+
+_WITHOUT_TIMING = {
+    "shortcut": "gains only by a speaker or cut shortcut",
+    "redundant": "is redundant",
+    "inconclusive": "is inconclusive",
+}
+_FEW_SPEAKERS = 40
+_HOPELESS_FACTOR = 50
+
+
+@dataclass(frozen=True)
+class Point:
+    lead: str
+    detail: str
+
+
+def answer(results: Results, added: str, reading: str) -> list[Point]:
+    verdicts = results.rows("verdicts", added=added, reading=reading)
+    if verdicts.empty:
+        return []
+    curve = results.main_rows(added, reading)
+    name = "Prosody" if added == "prosody" else added
+    points = []
+    for encoder, own in sorted(verdicts.groupby("encoder", sort=False), key=lambda pair: pair[0] == RAW_INPUT):
+        points.append(_where_it_helps(name, encoder, own, where(curve, encoder=encoder, metric="bits")))
+        points += _best_layer(results, encoder, reading, with_main_detector(curve))
+    return [*points, *_single_features(results, added, reading), _how_sure(results, verdicts)]
+
+
+def _where_it_helps(name: str, encoder: str, verdicts: pd.DataFrame, bits: pd.DataFrame) -> Point:
+    layers = list(verdicts["layer"])
+    having = {kind: list(where(verdicts, verdict=kind)["layer"]) for kind in ("helps", *_WITHOUT_TIMING)}
+    subject = "raw log-mel input" if encoder == RAW_INPUT else encoder
+    helped = having["helps"]
+    if len(layers) == 1 and encoder == RAW_INPUT:
+        lead = f"{name} {'helps' if helped else _WITHOUT_TIMING[verdicts['verdict'].iloc[0]]} on {subject}."
+    elif len(helped) == len(layers):
+        lead = f"{name} helps {subject} at {'every layer probed' if len(layers) > 1 else _spans(layers, layers)}."
+    elif not helped:
+        lead = f"{name} is not shown to help {subject} at any layer probed."
+        if not having["inconclusive"]:
+            lead = f"{name} adds no timing that {subject} lacks, at any layer probed."
+    elif helped == layers[: len(helped)]:
+        unsure = "" if layers[len(helped)] not in having["inconclusive"] else "clearly "
+        lead = f"{name} stops {unsure}helping {subject} after layer {helped[-1]}."
+    else:
+        lead = f"{name} helps {subject} at {_spans(helped, layers)}."
+
+    sentences = []
+    if helped:
+        deciding = bits.merge(where(verdicts, verdict="helps")[["layer", "detector"]])
+        top = where(deciding, quantity="gain_corrected").sort_values("value").iloc[-1]
+        place = f"At best, at layer {top['layer']}, its" if len(helped) > 1 else "Its"
+        sentences.append(
+            f"{place} timing is worth {top['value']:.4f} bits a frame ({top['low']:.4f} to {top['high']:.4f}; "
+            f"{DETECTOR_NAMES[top['detector']]} detector)."
+        )
+    if encoder != RAW_INPUT:
+        sentences += [f"At {_spans(having[kind], layers)} it {text}." for kind, text in _WITHOUT_TIMING.items() if having[kind]]
+    return Point(lead, " ".join(sentences))
+
+
+def _best_layer(results: Results, encoder: str, reading: str, curve: pd.DataFrame) -> list[Point]:
+    layers = results.rows("layers", encoder=encoder, reading=reading, metric="bits")
+    if encoder == RAW_INPUT or len(layers) < 2:
+        return []
+    best = layers["best_layer"].iloc[0]
+    shallowest = layers[layers["low"] <= 0]["layer"].iloc[0]
+    aucs = where(curve, encoder=encoder, layer=best, metric="auc", quantity="alone").itertuples()
+    detail = "".join(f"Alone it reaches an AUC of {auc.value:.3f} ({auc.low:.3f} to {auc.high:.3f}). " for auc in aucs)
+    if shallowest != best:
+        detail += f"Layer {shallowest} is the shallowest that is not clearly worse."
+    elif best != layers["layer"].iloc[0]:
+        detail += "Every shallower layer is clearly worse."
+    if len(ahead := layers[layers["high"] < 0]):
+        detail += f" On the speakers who did not choose it, though, layer {ahead['layer'].iloc[0]} does better."
+    return [Point(f"Layer {best} of {encoder} detects turn ends best.", detail.strip())]
+
+
+def _single_features(results: Results, added: str, reading: str) -> list[Point]:
+    scan = results.rows("features", added=added, reading=reading, collar="10", metric="bits")
+    points = []
+    for encoder, layer in layers_of(scan) if len(scan) else ():
+        useful = useful_features(with_main_detector(where(scan, encoder=encoder, layer=layer)))
+        if useful:
+            more = f", and {len(useful) - 5} more" if len(useful) > 5 else ""
+            lead = f"By {'itself' if len(useful) == 1 else 'themselves'}, {len(useful)} of the features add timing to"
+            points.append(Point(f"{lead} {layer_name(encoder, layer)}.", f"Largest first: {', '.join(useful[:5])}{more}."))
+        else:
+            points.append(Point(f"No single feature is shown to add timing to {layer_name(encoder, layer)}.", ""))
+    return points
+
+
+def useful_features(bits: pd.DataFrame) -> list[str]:
+    """Return those whose gain and corrected gain reach the line, the latter surviving the adjustment."""
+    gain, corrected = (where(bits, quantity=name).set_index("feature") for name in ("gain", "gain_corrected"))
+    passing = (corrected["p_adjusted"] < 0.05) & (corrected["value"] >= USEFUL_BITS) & (gain["value"] >= USEFUL_BITS)
+    return list(corrected[passing].sort_values("value", ascending=False).index)
+
+
+def _how_sure(results: Results, verdicts: pd.DataFrame) -> Point:
+    settings = results.manifest["probe"]
+    speakers = settings["reported_speakers"]
+    open_rows = where(verdicts, verdict="inconclusive")
+    settled = len(verdicts) - len(open_rows)
+    lead = f"{settled} of {len(verdicts)} verdicts are settled, by 95% intervals over {speakers} speakers."
+    sentences = []
+    needs = open_rows["speakers_needed"].dropna()
+    needs = needs[needs <= _HOPELESS_FACTOR * speakers]
+    if len(needs):
+        count = f"{needs.min():,.0f}" + (f" to {needs.max():,.0f}" if needs.max() > needs.min() else "")
+        share = "the rest" if len(needs) == len(open_rows) else f"{len(needs)} more"
+        sentences.append(f"Roughly {count} reported speakers would settle {share}, if the values hold.")
+    if len(needs) < len(open_rows):
+        sentences.append(f"{len(open_rows) - len(needs)} lie so near a threshold that more speakers may not settle them.")
+    if settings["protocol"] == "paper":
+        sentences.append(
+            "The paper's protocol reports on a quarter of the speakers and can be fooled by a frame counter; "
+            "the default protocol would make this surer."
+        )
+    elif not sentences:
+        few = speakers < _FEW_SPEAKERS
+        sentences.append("More speakers would narrow the intervals." if few else "Another seed, or another corpus, would show how far they carry.")
+    return Point(lead, " ".join(sentences))
+
+
+def _spans(chosen: list[str], layers: list[str]) -> str:
+    """Write layers as in "layers 0–2 and 5"."""
+    runs = [list(run) for inside, run in groupby(layers, key=lambda layer: layer in chosen) if inside]
+    pieces = []
+    for run in runs:
+        unbroken = all(map(str.isdecimal, run)) and int(run[-1]) - int(run[0]) == len(run) - 1
+        pieces += [f"{run[0]}–{run[-1]}"] if len(run) > 2 and unbroken else run
+    listing = pieces[0] if len(pieces) == 1 else f"{', '.join(pieces[:-1])} and {pieces[-1]}"
+    return f"{'layer' if len(chosen) == 1 else 'layers'} {listing}"

@@ -1,0 +1,99 @@
+"""Each metric is parts that add up over speakers, then one formula. So a resample is only a set of weights."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from turnprobe.extract.frames import Bools, Floats, Ints
+
+METRICS = ("bits", "auc", "false_alarms")
+HIGHER_IS_BETTER = {"bits": False, "auc": True, "false_alarms": False}
+
+_MOST_CELLS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores any detector on fixed frames. `weights` is (draws, speakers), and each result has a value per draw."""
+
+    labels: Ints  # 1 or 0; frames with any other label are not scored
+    speakers: Ints  # numbered from 0
+    weights: Floats
+
+    def score(self, metric: str, logits: Floats, fires: Bools) -> Floats:
+        return self.false_alarms(fires) if metric == "false_alarms" else getattr(self, metric)(logits)
+
+    def bits(self, logits: Floats) -> Floats:
+        """Cross-entropy per frame, with both classes weighing the same, so that chance is 1."""
+        losses = [softplus(sign * logits[self._rows[label]]) for label, sign in ((0, 1), (1, -1))]
+        return (self._mean(losses[0], 0) + self._mean(losses[1], 1)) / (2 * np.log(2))
+
+    def false_alarms(self, fires: Bools) -> Floats:
+        return self._mean(fires[self._rows[0]], 0)
+
+    def auc(self, logits: Floats) -> Floats:
+        pairs = concordant_pairs(
+            logits[self._rows[1]], self._speakers[1], logits[self._rows[0]], self._speakers[0], self.weights.shape[1]
+        )
+        return quotient(np.vecdot(self.weights @ pairs, self.weights), self._totals[0] * self._totals[1])
+
+    def _mean(self, values: np.ndarray, label: int) -> Floats:
+        sums = np.bincount(self._speakers[label], values, self.weights.shape[1])
+        return quotient(self.weights @ sums, self._totals[label])
+
+    @cached_property
+    def _rows(self) -> list[Ints]:
+        return [np.flatnonzero(self.labels == label) for label in (0, 1)]
+
+    @cached_property
+    def _speakers(self) -> list[Ints]:
+        return [self.speakers[rows] for rows in self._rows]
+
+    @cached_property
+    def _totals(self) -> list[Floats]:
+        return [self.weights @ np.bincount(own, minlength=self.weights.shape[1]) for own in self._speakers]
+
+
+def softplus(values: Floats) -> Floats:
+    return np.log1p(np.exp(values, dtype=np.float64))
+
+
+def quotient(above: Floats, below: Floats) -> Floats:
+    """Divide, giving NaN for a draw with nothing to count."""
+    return np.divide(above, below, out=np.full(np.broadcast(above, below).shape, np.nan), where=below > 0)
+
+
+def concordant_pairs(
+    positives: Floats, positive_speakers: Ints, negatives: Floats, negative_speakers: Ints, speakers: int
+) -> Floats:
+    """Return (speakers, speakers): how often a positive of one outscores a negative of the other. A tie is a half."""
+    rising, ascending = np.argsort(positives), np.argsort(negatives)
+    ordered, negative_speakers = positives[rising], negative_speakers[ascending]
+    places = [np.searchsorted(ordered, negatives[ascending], side) for side in ("left", "right")]  # type: ignore[call-overload]
+    # Positives with no negative between them beat the same negatives, so they share a rung.
+    steps = np.zeros(len(positives) + 1, dtype=bool)
+    steps[places[0]] = steps[places[1]] = True
+    rung = np.cumsum(steps)
+    rungs = int(rung[-1]) + 1
+    on_rung = sparse.csc_array(
+        (np.ones(len(positives)), positive_speakers[rising], np.searchsorted(rung[:-1], np.arange(rungs + 1))),
+        shape=(speakers, rungs),
+    )
+    entering = sparse.csc_array(
+        (np.full(2 * len(negatives), 0.5), (rung[np.concatenate(places)], np.tile(negative_speakers, 2))),
+        shape=(rungs, speakers),
+    )
+    width = max(_MOST_CELLS // rungs, 1)
+    blocks = (entering[:, first : first + width].toarray(order="C") for first in range(0, speakers, width))
+    return np.hstack([on_rung @ np.cumsum(block, axis=0, out=block) for block in blocks])
+
+
+def r_squared(targets: Floats, predictions: Floats, fit_mean: Floats, speakers: Ints, weights: Floats) -> Floats:
+    """Return (draws, targets), against the mean of the fit speakers. A target that never varies gives NaN."""
+    by_speaker = sparse.csr_array(
+        (np.ones(len(speakers)), (speakers, np.arange(len(speakers)))), shape=(weights.shape[1], len(speakers))
+    )
+    errors, spread = (weights @ (by_speaker @ np.square(targets - guess)) for guess in (predictions, fit_mean))
+    return 1 - quotient(errors, spread)

@@ -1,0 +1,95 @@
+"""The report: one HTML file that opens offline, and each of its figures as PNG and PDF."""
+
+import base64
+import io
+import re
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+import matplotlib
+
+from turnprobe.analysis import summaries
+from turnprobe.analysis.answer import answer
+from turnprobe.analysis.figures import curves, example, reconstruction, similarity, style
+from turnprobe.analysis.figures.style import Drawing
+from turnprobe.analysis.summaries import Summary
+from turnprobe.analysis.tables import Results
+
+_TEMPLATE = Path(__file__).with_name("report.html")
+_DOTS_PER_INCH = 150
+
+
+@dataclass(frozen=True)
+class _Picture:
+    png: str
+    caption: str
+    width: int
+
+
+@dataclass
+class _Page:
+    sections: list[tuple[str, list[_Picture | Summary]]] = field(default_factory=list)
+    files: dict[str, bytes] = field(default_factory=dict)
+
+    def add(self, title: str, *items: Drawing | Summary | None, suffix: str = "") -> None:
+        shown = [self._saved(item, suffix) if isinstance(item, Drawing) else item for item in items if item]
+        if shown:
+            self.sections.append((title, shown))
+
+    def _saved(self, drawing: Drawing, suffix: str) -> _Picture:
+        for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+            content = io.BytesIO()
+            drawing.figure.savefig(content, format=kind, dpi=_DOTS_PER_INCH, metadata=metadata)
+            self.files[f"{drawing.name}{suffix}.{kind}"] = content.getvalue()
+            drawing.figure.set_layout_engine("none")
+        png = base64.b64encode(self.files[f"{drawing.name}{suffix}.png"]).decode()
+        return _Picture(png, drawing.how_to_read, round(100 * drawing.figure.get_figwidth()))
+
+
+def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
+    """Return the page, and the figures' contents by file name."""
+    page = _Page()
+    answers = []
+    with matplotlib.rc_context(style.SETTINGS):
+        for added in results.added_streams():
+            for reading in results.readings(added):
+                answers.append((added, reading, answer(results, added, reading)))
+                page.add(
+                    f"What {added} adds at each layer",
+                    summaries.curve_summary(results, added, reading),
+                    curves.auc_by_depth(results, added, reading),
+                    curves.bits_by_depth(results, added, reading),
+                    summaries.false_alarm_summary(results, added, reading),
+                    summaries.collar_summary(results, added, reading),
+                    suffix=_suffix(added),
+                )
+        page.add("Baselines", summaries.baseline_summary(results))
+        page.add(
+            "How much prosody each layer holds",
+            reconstruction.r2_by_depth(results),
+            reconstruction.r2_map(results),
+            summaries.control_summary(results),
+        )
+        for added in results.added_streams():
+            page.add(
+                f"Feature by feature: {added}",
+                reconstruction.feature_scatter(results, added, "offline"),
+                summaries.selection_summary(results, added),
+                suffix=_suffix(added),
+            )
+        page.add("Similarity", similarity.similarity_to_prosody(results), similarity.similarity_maps(results))
+        page.add("One cut", example.example_cut(results))
+
+    template = jinja2.Template(_TEMPLATE.read_text(encoding="utf-8"), autoescape=True, undefined=jinja2.StrictUndefined)
+    shown = [(added, reading, points) for added, reading, points in answers if points]
+    return template.render(answers=shown, sections=page.sections, **results.manifest), page.files
+
+
+def _suffix(added: str) -> str:
+    """Tell the files of one added stream from another's."""
+    if added == "prosody":
+        return ""
+    plain = re.sub(r"[^\w.-]", "_", added)
+    return f"_{plain}" if plain == added else f"_{plain}_{zlib.crc32(added.encode()) % 0x10000:04x}"

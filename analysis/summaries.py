@@ -1,0 +1,142 @@
+"""Short tables for people, in the terminal and the report."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from turnprobe.analysis.tables import Results, layer_name, layers_of, where, with_main_detector
+
+DETECTOR_NAMES = {"logistic": "logistic", "mlp": "MLP"}
+
+_BASELINE_METRICS = {
+    "auc": "AUC",
+    "bits": "bits",
+    "false_alarms": "false alarms",
+    "pause_false_alarms": "pauses that fire",
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    caption: str
+    rows: pd.DataFrame
+
+
+def with_interval(row: Any, digits: int = 4, sign: str = "+", value: str = "value") -> str:
+    return f"{row[value]:{sign}.{digits}f} [{row['low']:{sign}.{digits}f}, {row['high']:{sign}.{digits}f}]"
+
+
+def curve_summary(results: Results, added: str, reading: str) -> Summary:
+    curve = with_main_detector(results.main_rows(added, reading))
+    detector = curve["detector"].iloc[0]
+    rows = []
+    for encoder, layer in layers_of(curve):
+        own = where(curve, encoder=encoder, layer=layer).set_index(["metric", "quantity"])
+        row = {
+            "encoder": encoder,
+            "layer": layer,
+            "AUC alone": f"{own.at[('auc', 'alone'), 'value']:.3f}",
+            "gain": with_interval(own.loc[("bits", "gain")]),
+            "corrected gain": with_interval(own.loc[("bits", "gain_corrected")]),
+        }
+        for verdict in results.rows("verdicts", encoder=encoder, layer=layer, added=added, reading=reading).itertuples():
+            row["verdict"] = verdict.verdict + ("" if verdict.detector == detector else " (MLP)")
+        rows.append(row)
+    caption = (
+        f"What {added} adds, in bits per frame with 95% intervals "
+        f"({reading}, {DETECTOR_NAMES[detector]} detector, collar {curve['collar'].iloc[0]})."
+    )
+    return Summary(caption, pd.DataFrame(rows).fillna(""))
+
+
+def false_alarm_summary(results: Results, added: str, reading: str) -> Summary:
+    curve = where(with_main_detector(results.main_rows(added, reading)), metric="false_alarms")
+    rows = []
+    for encoder, layer in layers_of(curve):
+        own = where(curve, encoder=encoder, layer=layer).set_index("quantity")
+        rows.append(
+            {"input": layer_name(encoder, layer)}
+            | {quantity: f"{own.at[quantity, 'value']:.3f}" for quantity in ("alone", "joint")}
+            | {"drop": with_interval(own.loc["gain"], 3), "corrected drop": with_interval(own.loc["gain_corrected"], 3)}
+        )
+    caption = "False alarms: the share of mid-turn frames that fire when 90% of frames at a turn's end do."
+    return Summary(caption, pd.DataFrame(rows))
+
+
+def collar_summary(results: Results, added: str, reading: str) -> Summary | None:
+    curve = with_main_detector(results.rows("curve", added=added, reading=reading, metric="bits", quantity="gain_corrected"))
+    collars = sorted(set(curve["collar"]), key=lambda collar: collar.zfill(3))
+    if len(collars) < 2:
+        return None
+    rows = [
+        {"input": layer_name(encoder, layer)}
+        | {f"collar {row['collar']}": with_interval(row, 3) for _, row in where(curve, encoder=encoder, layer=layer).iterrows()}
+        for encoder, layer in layers_of(curve)
+    ]
+    table = pd.DataFrame(rows, columns=["input", *(f"collar {collar}" for collar in collars)]).fillna("")
+    return Summary("Corrected gain in bits under other labels. A sound finding keeps its shape across them.", table)
+
+
+def baseline_summary(results: Results) -> Summary | None:
+    baselines = results.rows("baselines")
+    if baselines.empty:
+        return None
+    rows = [
+        {"baseline": baseline, "detector": DETECTOR_NAMES[detector]}
+        | {_BASELINE_METRICS[row["metric"]]: with_interval(row, 3, "") for _, row in own.iterrows()}
+        for (baseline, detector), own in baselines.groupby(["baseline", "detector"], sort=False)
+    ]
+    caption = (
+        "Detectors with no encoder. vad has only a speech flag and the length of the silence; elapsed knows only the "
+        "time since the cut began. Pauses are those of 200 ms or more inside a turn."
+    )
+    return Summary(caption, pd.DataFrame(rows).fillna(""))
+
+
+def control_summary(results: Results) -> Summary | None:
+    table = results.rows("reconstruction")
+    if table.empty:
+        return None
+    rows = []
+    for (encoder, layer, window), own in table.groupby(["encoder", "layer", "window"], sort=False):
+        scores = own.set_index(["regressor", "feature"])["r2"]
+        rows.append(
+            {
+                "input": layer_name(encoder, layer),
+                "frames read": f"{window:.0f}",
+                "median, ridge": f"{scores['ridge', 'median']:.2f}",
+                "median, MLP": f"{scores['mlp', 'median']:.2f}",
+                "broadband energy, ridge": f"{scores.get(('ridge', 'broadband_energy'), float('nan')):.2f}",
+            }
+        )
+    caption = (
+        "R² with its controls. A working probe recovers broadband energy, and if 11 frames give no more than 5, "
+        "the features have not merely spread out in time."
+    )
+    return Summary(caption, pd.DataFrame(rows))
+
+
+def selection_summary(results: Results, added: str) -> Summary | None:
+    refits = results.rows("refit", added=added, metric="bits")
+    if refits.empty:
+        return None
+    rows = []
+    for (encoder, layer, selector), own in refits.groupby(["encoder", "layer", "selector"], sort=False):
+        chosen = results.rows("selection", added=added, encoder=encoder, layer=layer, selector=selector)["feature"]
+        gains = own.set_index("quantity")
+        rows.append(
+            {
+                "input": layer_name(encoder, layer),
+                "selector": selector.replace("_", " "),
+                "features": ", ".join(chosen) or "all of them",
+                "gain": with_interval(gains.loc["gain"]),
+                "corrected gain": with_interval(gains.loc["gain_corrected"]),
+            }
+        )
+    overlap = results.rows("agreement", added=added)["jaccard"].mean()
+    caption = (
+        "Each selector's choice, refitted and scored in bits on speakers that selection never saw. "
+        f"Two selectors share on average {overlap:.0%} of the features that either chose."
+    )
+    return Summary(caption, pd.DataFrame(rows))

@@ -1,0 +1,74 @@
+"""A study's result tables, and the look-ups that the report makes in them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+MAIN_COLLAR = "10"
+RAW_INPUT = "fbank"
+
+Layer = tuple[str, str]  # its encoder and its name
+
+_NUMBER_COLUMNS = frozenset(
+    "value low high p p_adjusted r2 window behind_best rank jaccard speakers_needed split c_alone c_joint "
+    "time label turn_end wave_low wave_high f0_hz level_db".split()
+)
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """Read a result table. Names stay text, even 0001 and NA."""
+    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    return table.assign(**{name: pd.to_numeric(table[name]) for name in _NUMBER_COLUMNS.intersection(table.columns)})
+
+
+def where(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:
+    for column, value in wanted.items():
+        table = table[table[column] == value]
+    return table
+
+
+def layers_of(table: pd.DataFrame) -> list[Layer]:
+    return list(dict.fromkeys(zip(table["encoder"], table["layer"], strict=True)))
+
+
+def layer_name(encoder: str, layer: str) -> str:
+    return encoder if encoder == RAW_INPUT else f"{encoder} layer {layer}"
+
+
+@dataclass(frozen=True)
+class Results:
+    tables: dict[str, pd.DataFrame]
+    manifest: dict[str, Any] = field(default_factory=dict)
+
+    def rows(self, table: str, **wanted: object) -> pd.DataFrame:
+        """Return the matching rows; none if that part has not been run."""
+        return where(self.tables[table], **wanted) if table in self.tables else pd.DataFrame()
+
+    def added_streams(self) -> list[str]:
+        named = [self.tables[name]["added"] for name in ("curve", "features", "refit") if name in self.tables]
+        return list(dict.fromkeys(added for column in named for added in column))
+
+    def readings(self, added: str) -> list[str]:
+        rows = self.rows("curve", added=added)
+        return sorted(set(rows["reading"]), reverse=True) if len(rows) else []
+
+    def main_rows(self, added: str, reading: str) -> pd.DataFrame:
+        """Return the curve at the main collar, or if that was not run, at the first one that was."""
+        rows = self.rows("curve", added=added, reading=reading)
+        if rows.empty:
+            return rows
+        return where(rows, collar=MAIN_COLLAR if MAIN_COLLAR in set(rows["collar"]) else rows["collar"].iloc[0])
+
+    def depth(self, encoder: str, layer: str) -> int:
+        """Count an encoder's layers from 0. The raw input comes before them."""
+        return -1 if encoder == RAW_INPUT else self.manifest["extract"]["streams"][encoder]["layers"].index(layer)
+
+    def encoders(self) -> list[str]:
+        return [name for name in self.manifest["extract"]["streams"] if name not in (RAW_INPUT, "prosody")]
+
+
+def with_main_detector(rows: pd.DataFrame) -> pd.DataFrame:
+    """Keep the logistic detector's rows, or the MLP's if only it was run."""
+    return where(rows, detector=min(rows["detector"])) if len(rows) else rows

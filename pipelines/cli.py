@@ -1,0 +1,214 @@
+"""The command line. Each command imports its pipeline only when it runs, which keeps `--help` quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from turnprobe import pipelines
+from turnprobe.extract.errors import DamagedCacheError, UserError
+
+app = typer.Typer(
+    help="Does prosody add anything to what a speech encoder already knows? Layer by layer, with error bars.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _option(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+CorpusArgument = Annotated[Path, typer.Argument(help="A folder of audio with RTTM, a Kaldi folder, or a CSV.")]
+RunArgument = Annotated[Path, typer.Argument(help="The run's folder.")]
+Hdf5Argument = Annotated[Path, typer.Argument(help="An HDF5 file with a frames × dimensions dataset per cut.")]
+Layers = Annotated[list[str] | None, _option("Only these layers, as in 0,6,12.", metavar="LIST")]
+Overwrite = Annotated[bool, _option("Replace what disagrees with this command.", "--overwrite")]
+Jobs = Annotated[int | None, _option("Cores to use. Default: all that this process may.")]
+SkipErrors = Annotated[bool, _option("Leave out faulty recordings, and list them.", "--skip-errors")]
+Limit = Annotated[int | None, _option("Take a seeded sample of this many cuts, spread over speakers.")]
+Target = Annotated[str | None, _option("Take cuts from one side only: a speaker, or a channel from 0.")]
+SpeakerScope = Annotated[str | None, _option("Where a name means one person.", metavar="auto|recording|corpus")]
+Snap = Annotated[str | None, _option("Trim segments to the speech that Silero VAD hears.", metavar="auto|on|off")]
+Tail = Annotated[float | None, _option("Most seconds kept after a turn's end. Default: 1.3.")]
+Lapse = Annotated[float | None, _option("A pause of more seconds starts a turn afresh. Default: 2.")]
+Backchannel = Annotated[float | None, _option("Most seconds that a backchannel lasts. Default: 1.")]
+BackchannelPause = Annotated[float | None, _option("Most seconds that the holder pauses around one. Default: 1.")]
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Leave each default to the function that owns it."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+@app.command()
+def demo(
+    run: RunArgument,
+    corpus_only: Annotated[bool, _option("Only write the corpus, in RUN/corpus.", "--corpus-only")] = False,
+) -> None:
+    """Synthesise two-party calls, extract them with whisper-tiny, probe them and report."""
+    from turnprobe.pipelines import printing
+    from turnprobe.pipelines.demonstration import demo_corpus
+
+    if corpus_only:
+        print(demo_corpus(run))
+        return
+    pipelines.demo(run, on_curve=printing.print_curve)
+    printing.print_report_path(run)
+
+
+@app.command()
+def cuts(
+    corpus: CorpusArgument,
+    audio: Annotated[Path | None, _option("Also write each cut as a WAV here.", metavar="FOLDER")] = None,
+    limit: Limit = None,
+    target: Target = None,
+    speaker_scope: SpeakerScope = None,
+    snap: Snap = None,
+    tail: Tail = None,
+    lapse: Lapse = None,
+    backchannel: Backchannel = None,
+    backchannel_pause: BackchannelPause = None,
+    skip_errors: SkipErrors = False,
+    jobs: Jobs = None,
+) -> None:
+    """List what extract would take, as CSV. Loads no encoder."""
+    table = pipelines.cuts(**_given(locals()))
+    from turnprobe.pipelines.printing import print_csv
+
+    print_csv(table)
+
+
+@app.command()
+def extract(
+    corpus: CorpusArgument,
+    run: RunArgument,
+    encoders: Annotated[
+        list[str] | None, _option("A Hugging Face name or folder. Repeatable.", "--encoder", metavar="[NAME=]SPEC")
+    ] = None,
+    layers: Layers = None,
+    device: Annotated[str | None, _option("Default: cuda if there is one, else mps, else cpu.")] = None,
+    precision: Annotated[
+        str | None, _option("auto is the fastest that stays true to float32.", metavar="auto|float32|bfloat16|float16")
+    ] = None,
+    limit: Limit = None,
+    target: Target = None,
+    speaker_scope: SpeakerScope = None,
+    snap: Snap = None,
+    tail: Tail = None,
+    lapse: Lapse = None,
+    backchannel: Backchannel = None,
+    backchannel_pause: BackchannelPause = None,
+    skip_errors: SkipErrors = False,
+    overwrite: Overwrite = False,
+    jobs: Jobs = None,
+) -> None:
+    """Cache fbank, prosody and each encoder's layers. Run it again to resume, repair, or add an encoder."""
+    pipelines.extract(**_given(locals()))
+
+
+@app.command()
+def probe(
+    run: RunArgument,
+    only: Annotated[
+        list[str] | None,
+        _option("Any of curve, baselines, reconstruction, features, selection, similarity.", metavar="LIST"),
+    ] = None,
+    encoders: Annotated[list[str] | None, _option("Only this stream. Repeatable.", "--encoder", metavar="NAME")] = None,
+    layers: Layers = None,
+    detectors: Annotated[list[str] | None, _option("Default: both.", "--detector", metavar="logistic|mlp")] = None,
+    collars: Annotated[
+        list[str] | None, _option("Frames, or 'after'. Default: 10, 5, 15 and after.", "--collar", metavar="W")
+    ] = None,
+    add: Annotated[
+        list[str] | None, _option("What to add, such as prosody/pitch. Default: prosody.", metavar="STREAM[:LAYER]")
+    ] = None,
+    given: Annotated[list[str] | None, _option("What both inputs get, such as prosody/vad.", metavar="STREAM")] = None,
+    protocol: Annotated[str | None, _option("Default: strict.", metavar="strict|paper")] = None,
+    seed: Annotated[int | None, _option("Seeds splits, shifts and draws. Default: 0.")] = None,
+    out: Annotated[Path | None, _option("Write results here instead of in RUN.", metavar="FOLDER")] = None,
+    overwrite: Overwrite = False,
+    jobs: Jobs = None,
+    scheduler: Annotated[str | None, _option("A Dask scheduler whose workers see RUN.", metavar="ADDRESS")] = None,
+) -> None:
+    """Measure what the added stream is worth at each layer, and write the report. Keeps finished work."""
+    options = _given(locals())
+    from turnprobe.pipelines import printing
+
+    pipelines.probe(**options, on_curve=printing.print_curve)
+    printing.print_report_path(out or run)
+
+
+@app.command()
+def report(run: Annotated[Path, typer.Argument(help="The run's folder, or one given to probe --out.")]) -> None:
+    """Draw the figures and write report.html again from the result tables."""
+    from turnprobe.pipelines.printing import print_report_path
+
+    print_report_path(pipelines.report(run).parent)
+
+
+@app.command()
+def info(run: RunArgument) -> None:
+    """Show streams, sizes and what is finished. Exits 1 if the cache is damaged."""
+    from turnprobe.pipelines.printing import print_info
+
+    try:
+        table = pipelines.info(run)
+    except DamagedCacheError as error:
+        print(error, file=sys.stderr)
+        raise typer.Exit(1) from error
+    print_info(run, table)
+    if (table["state"] == "damaged").any():
+        print("The cache is damaged. Run the same `turnprobe extract` again to repair it.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+@app.command()
+def prosody(
+    audio: Annotated[Path, typer.Argument(help="An audio file.")],
+    output: Annotated[Path | None, _option("Default: stdout.", "--output", "-o", metavar="FILE.csv")] = None,
+    channel: Annotated[int | None, _option("Counted from 0. Default: 0.")] = None,
+) -> None:
+    """Compute time, f0_hz and the 41 causal prosody features, 100 rows a second."""
+    from turnprobe.pipelines.printing import print_csv
+
+    table = pipelines.prosody(audio, output, channel=channel)
+    if output is None:
+        print_csv(table)
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    file: Hdf5Argument,
+    stream: Annotated[str, _option("The stream to write.", metavar="NAME")],
+    layers: Layers = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a cached stream to HDF5."""
+    pipelines.export_stream(**locals())
+
+
+@app.command("import")
+def import_(
+    run: RunArgument,
+    file: Hdf5Argument,
+    name: Annotated[str, _option("The new stream's name.", "--name", metavar="NAME")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Add features of your own to the cache, from HDF5."""
+    pipelines.import_stream(**locals())
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"{error.filename}: {error.strerror}. Check the path." if error.filename else error, file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,88 @@
+"""The scan: each feature added by itself, with its own time shifts."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from turnprobe.analysis.gains import Scores
+from turnprobe.analysis.intervals import leave_one_out, two_sided_p
+from turnprobe.extract.frames import Floats, Ints
+from turnprobe.pipelines.console import say
+from turnprobe.pipelines.experiments.curve import Loaded, comparison_job, comparison_key, inputs_for, usable
+from turnprobe.pipelines.parts import Key
+from turnprobe.pipelines.request import Request
+from turnprobe.pipelines.scheduling import Job
+from turnprobe.pipelines.scoring import Panel
+from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.study import Study
+from turnprobe.probes.comparison import scan_logits
+from turnprobe.probes.labels import AFTER, MAIN_COLLAR
+
+_MOST_FEATURES_UNASKED = 128
+_METRICS = ("bits", "auc")
+_TESTED = ("gain", "gain_corrected")
+
+
+def plan(study: Study, request: Request) -> list[Job]:
+    detectors = ("features" in request.only and request.detectors) or ["logistic"]
+    collars = [collar for collar in request.collars or (MAIN_COLLAR, AFTER) if usable(study.design, collar)]
+    jobs = []
+    for added in few_enough(study, request, "features"):
+        features = added.features(study.cache)
+        for layer in request.closer_look("features", request.layers_for(added)):
+            for key in (comparison_key(study, "features", layer, added, d, c) for d in detectors for c in collars):
+                if not study.parts.has(key):
+                    splits = range(len(study.design.splits))
+                    steps = [partial(_fit, study, key, list(features.values()), split) for split in splits]
+                    jobs.append(comparison_job(study, layer, added, steps, partial(_finish, study, key, list(features))))
+    return jobs
+
+
+def few_enough(study: Study, request: Request, part: str) -> list[Source]:
+    """Return the added streams to go through feature by feature. An encoder's hundreds of columns must be asked for."""
+    kept = []
+    for added in request.added:
+        if (count := len(added.features(study.cache))) <= _MOST_FEATURES_UNASKED or part in request.only:
+            kept.append(added)
+        else:
+            say(f"Leaving out {part} for {added.label}, which has {count} columns. --only {part} runs it all the same.")
+    return kept
+
+
+def _fit(study: Study, key: Key, features: list[Ints], split: int, loaded: Loaded) -> list[tuple[Floats, Floats]]:
+    return scan_logits(inputs_for(study.design, split, loaded), key.columns["detector"], key.columns["collar"], features)
+
+
+def _finish(study: Study, key: Key, names: list[str], by_split: list[list[tuple[Floats, Floats]]]) -> None:
+    study.parts.save(key, features=scan_table(Panel(study.design), key.columns["collar"], names, by_split))
+
+
+def scan_table(panel: Panel, collar: str, names: list[str], by_split: list[list[tuple[Floats, Floats]]]) -> pd.DataFrame:
+    from statsmodels.stats.multitest import multipletests
+
+    draws = len(panel.draws)
+    scorer = panel.scorer(collar, np.vstack([panel.draws, leave_one_out(panel.size)]))
+    rows = []
+    for metric in _METRICS:
+        score = getattr(scorer, metric)
+        scored = []
+        alone_of: dict[int, Floats] = {}
+        for feature in zip(*by_split, strict=True):
+            if (batch := id(feature[0][0])) not in alone_of:
+                alone_of[batch] = score(np.hstack([alone for alone, _ in feature]))
+            scored.append(np.array([alone_of[batch], *map(score, np.hstack([variants for _, variants in feature]))]))
+        resampled, left_out = (
+            [Scores(metric, own[0, span], own[1, span], own[2:, span]) for own in scored]
+            for span in (slice(draws), slice(draws, None))
+        )
+        # Five shifts say little about one feature's luck of fitting, and 41 times five say enough.
+        refit_variance = float(np.mean([scores.refit_variance() for scores in resampled]))
+        for name, scores, jackknife in zip(names, resampled, left_out, strict=True):
+            for row in panel.gain_rows(scores, refit_variance):
+                if row["quantity"] in _TESTED:
+                    row["p"] = two_sided_p(row["value"], jackknife.quantities()[row["quantity"]], refit_variance)
+                rows.append({"feature": name} | row)
+    table = pd.DataFrame(rows)
+    tested = table.dropna(subset="p").groupby(["metric", "quantity"])["p"]
+    return table.assign(p_adjusted=tested.transform(lambda p: multipletests(p, method="fdr_bh")[1]))

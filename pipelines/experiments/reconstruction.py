@@ -1,0 +1,60 @@
+"""Reconstruction: how much of each prosody feature a layer still holds."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from turnprobe.analysis.metrics import r_squared
+from turnprobe.extract.frames import Floats
+from turnprobe.extract.prosody.names import COLUMNS, FAMILIES, FEATURES
+from turnprobe.pipelines.parts import Key
+from turnprobe.pipelines.request import Request, last_layers
+from turnprobe.pipelines.scheduling import Job
+from turnprobe.pipelines.scoring import Panel
+from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.study import Study
+from turnprobe.probes.reconstruction import MOST_FIT_FRAMES, WIDE_WINDOW, WINDOW, reconstruct
+
+_PROSODY, _FBANK = Source.of_layer("prosody", "0"), Source.of_layer("fbank", "0")
+_ENERGY = "broadband_energy"
+
+
+def plan(study: Study, request: Request) -> list[Job]:
+    targets = [_PROSODY, *[_FBANK] * study.cache.holds("fbank")]
+    wide = request.closer_look("", last_layers(request.layers))
+    jobs = []
+    for layer, window in [(layer, WIDE_WINDOW) for layer in wide] + [(layer, WINDOW) for layer in request.layers]:
+        names = {"encoder": layer.stream, "layer": layer.layer, "window": str(window)}
+        key = study.key("reconstruction", [layer, *targets], [*study.place(layer), window], **names)
+        if not study.parts.has(key):
+            columns = window * study.dims_of(layer)
+            step_bytes = 4 * columns * (1.5 * MOST_FIT_FRAMES + 3 * columns)
+            load, step = partial(_load, study, layer), partial(_score, study, window)
+            jobs.append(Job(load, [step], partial(_finish, study, key), study.size_of(layer, _PROSODY), step_bytes))
+    return jobs
+
+
+def _load(study: Study, layer: Source) -> tuple[Floats, Floats]:
+    targets = [_PROSODY.read(study.cache)[:, [COLUMNS.index(f"{feature}.mean") for feature in FEATURES]]]
+    if study.cache.holds("fbank"):
+        targets.append(_FBANK.read(study.cache).mean(axis=1, keepdims=True))
+    return layer.read(study.cache), np.hstack(targets)
+
+
+def _score(study: Study, window: int, loaded: tuple[Floats, Floats]) -> pd.DataFrame:
+    states, targets = loaded
+    result = reconstruct(states, targets, study.design, window)
+    panel = Panel(study.design, study.design.rows_of(study.design.splits[0].report))
+    rows = []
+    for regressor, predictions in result.predictions.items():
+        scores = r_squared(targets[panel.rows], predictions, result.fit_mean, panel.speakers, panel.draws)
+        draws = dict(zip((*FEATURES, _ENERGY), scores.T, strict=False))
+        for name, members in (FAMILIES | {"median": FEATURES}).items():
+            draws[name] = pd.DataFrame({feature: draws[feature] for feature in members}).median(axis=1).to_numpy()
+        rows += [{"regressor": regressor, "feature": name} | panel.interval(own) for name, own in draws.items()]
+    return pd.DataFrame(rows).rename(columns={"value": "r2"})
+
+
+def _finish(study: Study, key: Key, results: list[pd.DataFrame]) -> None:
+    study.parts.save(key, reconstruction=results[0])

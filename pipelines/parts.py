@@ -1,0 +1,77 @@
+"""Finished pieces of a study, kept so that nothing is computed twice. The result tables are made from them."""
+
+import hashlib
+import json
+import shutil
+import uuid
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from turnprobe.pipelines.run_folder import PARTS, read_json, write_json
+
+_KEY_FILE = "key.json"
+
+
+@dataclass(frozen=True)
+class Key:
+    kind: str
+    columns: dict[str, str]  # what its rows have in common, such as the encoder and layer
+    streams: dict[str, str]  # the id of each stream that it was made from
+    order: list[str | int] = field(default_factory=list)  # its place in the tables
+
+    @property
+    def name(self) -> str:
+        identity = json.dumps([self.columns, self.streams], sort_keys=True)
+        return f"{self.kind}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+
+
+@dataclass(frozen=True)
+class Parts:
+    study_folder: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.study_folder / PARTS
+
+    def has(self, key: Key) -> bool:
+        return (self.folder / key.name / _KEY_FILE).is_file()
+
+    def save(self, key: Key, **tables: pd.DataFrame) -> None:
+        """Keep all of a part's tables, or none."""
+        scratch = self.folder / f".{uuid.uuid4().hex}"
+        scratch.mkdir(parents=True)
+        for name, table in tables.items():
+            table.to_parquet(scratch / f"{name}.parquet", index=False)
+        write_json(scratch / _KEY_FILE, asdict(key))
+        shutil.rmtree(self.folder / key.name, ignore_errors=True)
+        scratch.rename(self.folder / key.name)
+
+    def finished(self) -> list[Key]:
+        found = [Key(**read_json(path)) for path in self.folder.glob(f"[!.]*/{_KEY_FILE}")]
+        return sorted(found, key=lambda key: (key.kind, key.order, key.name))
+
+    def holding(self, table: str) -> list[Key]:
+        return [key for key in self.finished() if (self.folder / key.name / f"{table}.parquet").is_file()]
+
+    def read(self, key: Key, table: str) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / key.name / f"{table}.parquet")
+
+    def gather(self, table: str) -> pd.DataFrame | None:
+        """Join a table's rows from every part, each led by its key's columns."""
+        pieces = []
+        for key in self.holding(table):
+            rows = self.read(key, table)
+            common = {name: value for name, value in key.columns.items() if not name.startswith("_")}
+            pieces.append(pd.concat([pd.DataFrame(common, index=rows.index), rows], axis=1))
+        return pd.concat(pieces, ignore_index=True) if pieces else None
+
+    def drop_stale(self, stream_ids: Mapping[str, str]) -> int:
+        """Remove what came from a stream that has since been replaced, and what a killed run left half written."""
+        stale = [key for key in self.finished() if any(stream_ids.get(name, own) != own for name, own in key.streams.items())]
+        for folder in (*(self.folder / key.name for key in stale), *self.folder.glob(".*/")):
+            (folder / _KEY_FILE).unlink(missing_ok=True)
+            shutil.rmtree(folder)
+        return len(stale)

@@ -1,0 +1,41 @@
+"""Results on stdout."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from turnprobe.extract.cache import Cache
+from turnprobe.pipelines.run_folder import REPORT, RESULTS, as_path, csv_text, size_text
+
+
+def print_csv(table: pd.DataFrame) -> None:
+    print(csv_text(table), end="", flush=True)
+
+
+def print_curve(tables: dict[str, pd.DataFrame]) -> None:
+    from turnprobe.analysis.summaries import curve_summary
+    from turnprobe.analysis.tables import Results
+
+    if "curve" not in tables:
+        return
+    results = Results(tables)
+    for added in results.added_streams():
+        for reading in results.readings(added):
+            summary = curve_summary(results, added, reading)
+            print(f"\n{summary.caption}\n{summary.rows.to_string(index=False)}\n", flush=True)
+
+
+def print_report_path(folder: Path) -> None:
+    print(f"Report: {as_path(folder) / REPORT}")
+
+
+def print_info(run: Path, layers: pd.DataFrame) -> None:
+    cache = Cache.open(as_path(run))
+    cuts = cache.cuts
+    minutes = (cuts["end"] - cuts["start"]).sum() / 60
+    print(f"{run}: {len(cuts):,} cuts by {cuts['speaker'].nunique():,} speakers, {minutes:,.1f} minutes.\n")
+    if len(layers):
+        sizes = layers["bytes"].fillna(0).map(size_text)
+        print(layers.assign(bytes=sizes).rename(columns={"bytes": "size"}).to_string(index=False))
+    results = sorted(path.stem for path in (cache.run / RESULTS).glob("[!.]*.csv"))
+    print(f"\nCache: {size_text(layers['bytes'].sum())}. Results: {', '.join(results) or 'none yet'}.")

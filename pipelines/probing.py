@@ -1,0 +1,138 @@
+"""`turnprobe probe`: from a cache to result tables and a report."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from turnprobe.analysis.intervals import DRAWS
+from turnprobe.extract.cache import Cache
+from turnprobe.extract.errors import UserError
+from turnprobe.pipelines import run_folder
+from turnprobe.pipelines.console import say
+from turnprobe.pipelines.experiments import baselines, curve, features, reconstruction, selection, similarity
+from turnprobe.pipelines.options import Names, listed, require_choice
+from turnprobe.pipelines.reporting import write_report
+from turnprobe.pipelines.request import Request
+from turnprobe.pipelines.results import publish
+from turnprobe.pipelines.run_folder import MANIFEST, PathLike, as_path, read_json
+from turnprobe.pipelines.scheduling import scheduler_for
+from turnprobe.pipelines.scoring import Panel
+from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.study import Study
+from turnprobe.probes import design
+from turnprobe.probes.reconstruction import MOST_FIT_FRAMES
+
+Tables = dict[str, pd.DataFrame]
+
+_PLANS = {
+    "curve": curve.plan,
+    "baselines": baselines.plan,
+    "reconstruction": reconstruction.plan,
+    "features": features.plan,
+    "selection": selection.plan,
+    "similarity": similarity.plan,
+}
+_SETTINGS_FILE = "study.json"
+
+
+def probe(
+    run: PathLike,
+    *,
+    only: Names = None,
+    encoders: Names = None,
+    layers: Names = None,
+    detectors: Names = None,
+    collars: Names = None,
+    add: Names = None,
+    given: Names = None,
+    protocol: str = "strict",
+    seed: int = 0,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    on_curve: Callable[[Tables], object] | None = None,
+) -> Tables:
+    """Run what is asked for and not yet done, write the tables and the report, and return the tables by name.
+
+    `on_curve` gets the tables as soon as the curve is among them.
+    """
+    require_choice("protocol", protocol, design.PROTOCOLS)
+    cache = Cache.open(as_path(run))
+    held = tuple(Source.parse(cache, text) for text in sorted(listed(given)))
+    study = Study(cache.run.absolute(), as_path(out or run).absolute(), seed, protocol, held)
+    request = Request.read(cache, only, encoders, layers, detectors, collars, add)
+    for source in (*request.layers, *request.added, *held):
+        cache.require_finished(source.stream, source.layer)
+    panel = Panel(study.design)
+
+    with run_folder.working_in(study.folder, "probe"), scheduler_for(jobs, scheduler) as workers:
+        _claim_folder(study, overwrite)
+        unusable = len(study.design.usable) - study.design.usable.sum()
+        say(
+            f"Protocol {protocol}, seed {seed}: reporting on {panel.size} of {study.design.usable.sum()} speakers."
+            + (f" Left out {unusable} more who lack frames of one class." if unusable else "")
+        )
+        _record(study, panel)
+        for part in request.parts():
+            began = time.monotonic()
+            if planned := _PLANS[part](study, request):
+                workers.run(part, planned)
+                _record(study, panel, {part: round(time.monotonic() - began, 1)})
+            is_last = part == request.parts()[-1]
+            if planned or is_last or part == "curve":
+                tables = publish(study)
+            if part == "curve" and on_curve:
+                on_curve(tables)
+            if is_last or (planned and part == "curve"):
+                write_report(study.folder)
+    return tables
+
+
+def _claim_folder(study: Study, overwrite: bool) -> None:
+    """Keep rows made under different settings apart, and drop those of a stream that was since replaced."""
+    path = study.parts.folder / _SETTINGS_FILE
+    wanted = {
+        "--seed": study.seed,
+        "--protocol": study.protocol,
+        "--given": ",".join(source.label for source in study.given) or "(none)",
+        "the cuts of checksum": study.cache.attributes["cut_checksum"],
+    }
+    held = read_json(path)
+    if (differing := [name for name in held if held[name] != wanted[name]]) and study.parts.finished():
+        if not overwrite:
+            name = differing[0]
+            raise UserError(
+                f"{study.folder} holds results made with {name} {held[name]}, and this command has {wanted[name]}. "
+                "Send these to another folder with --out, or replace those with --overwrite."
+            )
+        run_folder.remove_results(study.folder)
+    if study.parts.drop_stale({stream: settings["id"] for stream, settings in study.stream_settings.items()}):
+        say("Dropped the results of streams that have been replaced since.")
+    run_folder.write_json(path, wanted)
+
+
+def _record(study: Study, panel: Panel, seconds: dict[str, float] | None = None) -> None:
+    speakers = pd.factorize(study.cache.cuts["speaker"], sort=True)[1]
+    settings: dict[str, Any] = {
+        "protocol": study.protocol,
+        "seed": study.seed,
+        "given": [source.label for source in study.given],
+        "usable_speakers": int(study.design.usable.sum()),
+        "reported_speakers": panel.size,
+        "bootstrap_draws": DRAWS,
+        "interval_tail": panel.tail,
+        "shifts": design.SHIFTS,
+        "most_fit_frames": {
+            "detectors": design.MOST_FIT_FRAMES,
+            "reconstruction": MOST_FIT_FRAMES,
+            "similarity": similarity.MOST_FIT_FRAMES,
+        },
+        "seconds": read_json(study.folder / MANIFEST).get("probe", {}).get("seconds", {}) | (seconds or {}),
+        "versions": run_folder.versions("numpy", "scipy", "scikit-learn", "dask"),
+        "splits": [{role: list(speakers[own]) for role, own in vars(split).items()} for split in study.design.splits],
+    }
+    run_folder.record_cache(study.cache, study.folder)
+    run_folder.update_manifest(study.folder, probe=settings)

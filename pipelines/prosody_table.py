@@ -1,0 +1,28 @@
+"""`turnprobe prosody`: the bank for one audio file."""
+
+import numpy as np
+import pandas as pd
+
+from turnprobe.extract.audio import Audio
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.prosody.bank import TIMING, prosody_bank
+from turnprobe.extract.prosody.names import FEATURES
+from turnprobe.pipelines.console import say
+from turnprobe.pipelines.run_folder import PathLike, as_path, write_csv
+
+
+def prosody(audio: PathLike, output: PathLike | None = None, *, channel: int | None = None) -> pd.DataFrame:
+    """Return 100 rows a second of `time`, `f0_hz` (0 where unvoiced) and the 41 features, and write them to `output`."""
+    file = Audio.open(as_path(audio))
+    if channel is None and file.channels > 1:
+        say(f"{file.path} has {file.channels} channels; this is channel 0. --channel picks another.")
+    if not 0 <= (channel or 0) < file.channels:
+        raise UserError(f"{file.path} has no channel {channel}. Give --channel from 0 to {file.channels - 1}.")
+    if output is not None and as_path(output).resolve() == file.path.resolve():
+        raise UserError(f"{output} is the audio itself. Give -o a CSV file.")
+    bank = prosody_bank(file.read()[:, channel or 0], file.rate)
+    leading = {"time": TIMING.centres(len(bank.f0_hz)).round(3), "f0_hz": bank.f0_hz.astype(np.float32)}
+    table = pd.DataFrame(leading).join(pd.DataFrame(bank.features + 0, columns=FEATURES))
+    if output is not None:
+        write_csv(as_path(output), table)
+    return table

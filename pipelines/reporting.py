@@ -1,0 +1,55 @@
+"""`turnprobe report`: figures and one HTML file, from the result tables alone."""
+
+import hashlib
+import json
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+from turnprobe.analysis.tables import Results, read_table
+from turnprobe.extract.errors import UserError
+from turnprobe.pipelines import run_folder
+from turnprobe.pipelines.run_folder import FIGURES, MANIFEST, PARTS, PREDICTIONS, REPORT, RESULTS, PathLike, as_path
+
+_DRAWN_FILE = "drawn.json"
+
+
+def report(run: PathLike) -> Path:
+    """Write the report of a run, or of a folder given to `probe(out=…)`, and return its path."""
+    folder = as_path(run)
+    if "probe" not in run_folder.read_json(folder / MANIFEST) or not any((folder / RESULTS).glob("[!.]*.csv")):
+        raise UserError(f"{folder} has no results to report. Run `turnprobe probe` first.")
+    with run_folder.working_in(folder, "probe"):
+        return write_report(folder, afresh=True)
+
+
+def write_report(folder: Path, afresh: bool = False) -> Path:
+    """Draw and write, unless that was already done from the very same tables."""
+    paths = sorted((folder / RESULTS).glob("[!.]*.csv"))
+    manifest = run_folder.read_json(folder / MANIFEST)
+    digest = hashlib.sha256(json.dumps([manifest, version("turnprobe")], sort_keys=True).encode())
+    for path in paths:
+        digest.update(path.read_bytes())
+    record = folder / PARTS / _DRAWN_FILE
+    drawn = run_folder.read_json(record)
+    files = [folder / REPORT, *(folder / FIGURES / name for name in drawn.get("figures", []))]
+    if not afresh and drawn.get("from") == digest.hexdigest() and all(path.is_file() for path in files):
+        return folder / REPORT
+
+    from turnprobe.analysis.report import build_report
+
+    tables = {path.stem: read_table(path) for path in paths}
+    if "example" in tables and (folder / PREDICTIONS).is_file():
+        wanted = [("cut", "==", tables["example"]["cut"].iloc[0])]
+        tables["example_predictions"] = pd.read_parquet(folder / PREDICTIONS, filters=wanted)
+    page, figures = build_report(Results(tables, manifest))
+    for name in set(drawn.get("figures", [])) - set(figures):
+        (folder / FIGURES / Path(name).name).unlink(missing_ok=True)
+    for name, content in figures.items():
+        with run_folder.replacing(folder / FIGURES / name) as scratch:
+            scratch.write_bytes(content)
+    with run_folder.replacing(folder / REPORT) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    run_folder.write_json(record, {"from": digest.hexdigest(), "figures": list(figures)})
+    return folder / REPORT

@@ -1,0 +1,121 @@
+"""From finished parts to `results/*.csv` and `predictions.parquet`."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy.special import expit
+
+from turnprobe.analysis.metrics import HIGHER_IS_BETTER, METRICS
+from turnprobe.analysis.verdicts import verdict_table
+from turnprobe.extract.frames import FRAME_RATE
+from turnprobe.extract.layout import CONTOUR_COLUMNS, CONTOURS
+from turnprobe.pipelines.experiments.curve import layer_judges
+from turnprobe.pipelines.parts import Key
+from turnprobe.pipelines.run_folder import PREDICTIONS, RESULTS, read_json, replacing, write_csv, write_json
+from turnprobe.pipelines.scoring import Panel
+from turnprobe.pipelines.study import Study
+from turnprobe.probes.labels import MAIN_COLLAR
+
+_GATHERED = ("curve", "penalties", "baselines", "reconstruction", "features", "selection", "agreement", "refit")
+_PAIR_COLUMNS = ["stream_a", "layer_a", "stream_b", "layer_b", "measure"]
+_LABEL_COLUMNS = ("encoder", "layer", "added", "reading", "detector")
+_PREDICTED_FILE = "predicted.json"
+
+
+def publish(study: Study) -> dict[str, pd.DataFrame]:
+    """Write every table that the finished parts give, and return them."""
+    found = {name: study.parts.gather(name) for name in (*_GATHERED, "similarity")}
+    tables = {name: table for name, table in found.items() if table is not None}
+    if "similarity" in tables:
+        tables["similarity"] = tables["similarity"].drop_duplicates(_PAIR_COLUMNS, ignore_index=True)
+    if "reconstruction" in tables:
+        tables["reconstruction"] = tables["reconstruction"].astype({"window": int})
+    if scored := study.parts.holding("frames"):
+        curve = tables["curve"]
+        bits = curve[(curve["collar"] == MAIN_COLLAR) & (curve["metric"] == "bits")]
+        tables["verdicts"] = verdict_table(bits, Panel(study.design).size)
+        tables["layers"] = _layer_table(study)
+        if study.cache.holds(CONTOURS):
+            tables["example"] = _example_cut(study)
+    _write_predictions(study, scored)
+
+    for name in (*found, "verdicts", "layers", "example"):
+        path = study.folder / RESULTS / f"{name}.csv"
+        if name in tables:
+            write_csv(path, tables[name])
+        else:
+            path.unlink(missing_ok=True)
+    return tables
+
+
+def _layer_table(study: Study) -> pd.DataFrame:
+    """Compare each layer, alone, with its encoder's best. `fbank` is compared with the best layer of all."""
+    draws: dict[tuple[str, str, str], tuple[str, pd.DataFrame]] = {}
+    for key in sorted(study.parts.holding("layer_draws"), key=lambda key: key.columns["detector"]):
+        name = (key.columns["encoder"], key.columns["layer"], key.columns["reading"])
+        if name not in draws:
+            draws[name] = key.columns["detector"], study.parts.read(key, "layer_draws")
+    judges, _ = layer_judges(study.design)
+    rows = []
+    for (encoder, layer, reading), (detector, own) in draws.items():
+        rivals = [n for n in draws if encoder in (n[0], "fbank") and (n[2], draws[n][0]) == (reading, detector)]
+        best = min(rivals, key=lambda name: draws[name][1]["select_bits"].iloc[0])
+        for metric in METRICS:
+            behind = (draws[best][1][metric] - own[metric]).to_numpy() * (1 if HIGHER_IS_BETTER[metric] else -1) + 0.0
+            names = {"encoder": encoder, "layer": layer, "reading": reading, "detector": detector, "metric": metric}
+            rows.append(names | judges.interval(behind) | {"best_encoder": best[0], "best_layer": best[1]})
+    return pd.DataFrame(rows).rename(columns={"value": "behind_best"})
+
+
+def _example_cut(study: Study) -> pd.DataFrame:
+    """Outline a reported cut of ordinary length, with a pause in it if any has one."""
+    cache, design = study.cache, study.design
+    cuts = cache.cuts.iloc[np.unique(design.frames.cut[design.reported_rows()])]
+    long_pauses = cache.pauses[cache.pauses["end"] - cache.pauses["start"] >= 0.2]
+    pausing = cuts[cuts["cut"].isin(long_pauses["cut"])]
+    choices = (pausing if len(pausing) else cuts).sort_values("frames", kind="stable")
+    cut = choices.iloc[len(choices) // 2]
+    outline = pd.DataFrame(cache.read(CONTOURS, "0", cut["cut"]).reshape(-1, len(CONTOUR_COLUMNS)), columns=CONTOUR_COLUMNS)
+    rows_per_frame = len(outline) // cut["frames"]
+    labels = design.labels(MAIN_COLLAR)[cache.offsets[cut.name] : cache.offsets[cut.name + 1]]
+    time = (np.arange(len(outline)) + 0.5) / (rows_per_frame * FRAME_RATE)
+    leading = {"cut": cut["cut"], "speaker": cut["speaker"], "turn_end": round(cut["turn_end"] - cut["start"], 3)}
+    return pd.DataFrame(leading | {"time": time, "label": np.repeat(labels, rows_per_frame)}).join(outline)
+
+
+def _write_predictions(study: Study, keys: list[Key]) -> None:
+    path, record = study.folder / PREDICTIONS, study.parts.folder / _PREDICTED_FILE
+    content = {"parts": [key.name for key in keys]}
+    if not keys:
+        path.unlink(missing_ok=True)
+    elif not path.is_file() or read_json(record) != content:
+        record.unlink(missing_ok=True)
+        tables = (_prediction_rows(study, key, name) for key in keys for name in ("alone", "joint"))
+        first = next(tables)
+        with replacing(path) as scratch, pq.ParquetWriter(scratch, first.schema) as writer:
+            writer.write_table(first)
+            for table in tables:
+                writer.write_table(table)
+        write_json(record, content)
+
+
+def _prediction_rows(study: Study, key: Key, input_name: str) -> pa.Table:
+    def coded(numbers: np.ndarray, names: object) -> pa.DictionaryArray:
+        return pa.DictionaryArray.from_arrays(numbers.astype(np.int32), pa.array(list(names), pa.string()))  # type: ignore[call-overload]
+
+    scored, frames, cuts = study.parts.read(key, "frames"), study.design.frames, study.cache.cuts
+    rows = scored["row"].to_numpy()
+    same = np.zeros(len(rows))
+    return pa.table(
+        {
+            "cut": coded(frames.cut[rows], cuts["cut"]),
+            "frame": frames.position[rows].astype(np.int32),
+            "speaker": coded(frames.speaker[rows], pd.factorize(cuts["speaker"], sort=True)[1]),
+            "label": study.design.labels(MAIN_COLLAR)[rows],
+            **{name: coded(same, [key.columns[name]]) for name in _LABEL_COLUMNS},
+            "input": coded(same, [input_name]),
+            "probability": expit(scored[f"{input_name}_logit"].to_numpy(np.float64)),
+            "fires": scored[f"{input_name}_fires"].to_numpy(),
+        }
+    )

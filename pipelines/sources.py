@@ -1,0 +1,54 @@
+"""Naming a part of the cache: a layer, or what `--add` and `--given` take."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from turnprobe.extract.cache import Cache
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import Floats, Ints
+from turnprobe.extract.prosody.names import COLUMNS, FAMILIES, FEATURES, VAD
+
+_BANK_PARTS = FAMILIES | {"vad": VAD} | {feature: (feature,) for feature in FEATURES}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Some or all columns of one cached layer."""
+
+    label: str
+    stream: str
+    layer: str
+    columns: tuple[int, ...] | None = None
+
+    @classmethod
+    def of_layer(cls, stream: str, layer: str) -> "Source":
+        return cls(f"{stream}:{layer}", stream, layer)
+
+    @classmethod
+    def parse(cls, cache: Cache, text: str) -> "Source":
+        """Read `STREAM`, `STREAM:LAYER` or `prosody/PART`. A stream alone means its last layer."""
+        if text.startswith("prosody/"):
+            part = text.removeprefix("prosody/").replace("-", "_")
+            if part not in _BANK_PARTS:
+                raise UserError(f"The prosody bank has no part {part!r}. Give a feature, vad, or {', '.join(FAMILIES)}.")
+            columns = tuple(n for n, name in enumerate(COLUMNS) if name.partition(".")[0] in _BANK_PARTS[part])
+            return cls(f"prosody/{part}", "prosody", "0", columns)
+        stream, _, layer = text.partition(":")
+        if layer or len(cache.settings(stream)["layers"]) > 1:
+            return cls.of_layer(stream, layer or "".join(cache.layers(stream)[-1:]))
+        return cls(stream, stream, cache.settings(stream)["layers"][0])
+
+    def read(self, cache: Cache) -> Floats:
+        values = cache.read_layer(self.stream, self.layer)
+        return values if self.columns is None else values.take(self.columns, axis=1)
+
+    def dims(self, cache: Cache) -> int:
+        return len(self.columns) if self.columns else cache.array(self.stream, self.layer).shape[1]
+
+    def features(self, cache: Cache) -> dict[str, Ints]:
+        """Return each feature's columns in what `read` gives: two for prosody, its mean and max, and else one."""
+        names = np.array(cache.columns(self.stream, self.layer))[list(self.columns) if self.columns else slice(None)]
+        if self.stream == "prosody":
+            names = np.array([name.partition(".")[0] for name in names])
+        return {str(name): np.flatnonzero(names == name) for name in dict.fromkeys(names)}

@@ -1,0 +1,69 @@
+"""What keeps a gain honest: the time shift, the cut mean, the clock, and taking out what is already held."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+from scipy import linalg, sparse
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.preprocessing import SplineTransformer
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from turnprobe.extract.frames import Floats, Ints, positions_in_cuts
+
+_CLOCK_KNOTS = 5
+
+
+def shifted_rows(cut_lengths: Ints, rng: Generator) -> Ints:
+    """Return the row order that rolls each cut by its own non-zero offset.
+
+    Each cut keeps its values and loses their alignment with the turn end, so a gain that survives is not
+    boundary timing.
+    """
+    offsets = np.repeat(rng.integers(1, np.maximum(cut_lengths, 2)), cut_lengths)
+    position = positions_in_cuts(cut_lengths)
+    return np.arange(len(position)) - position + (position - offsets) % np.repeat(cut_lengths, cut_lengths)
+
+
+def group_means(values: Floats, groups: Ints) -> Floats:
+    """Return the mean of `values` (frames, dims) in each group, numbered from 0."""
+    shares = (1 / np.bincount(groups)[groups]).astype(values.dtype)
+    return sparse.csr_array((shares, (groups, np.arange(len(groups))))) @ values
+
+
+def clock_table(fit_positions: Ints, longest: int) -> Floats:
+    """Return (longest, 7): a cubic spline basis of log frames since the cut began, for each position."""
+    knots = np.unique(np.quantile(np.log1p(fit_positions), np.linspace(0, 1, _CLOCK_KNOTS)))
+    return SplineTransformer(knots=knots[:, None]).fit_transform(np.log1p(np.arange(max(longest, 2)))[:, None])
+
+
+class Residualiser(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Predicts added columns `y` from the alone input `X`. What is left, `y − predict(X)`, is new.
+
+    `groups` names each frame's cut. Cut means are taken from both sides before fitting, so that a speaker cue
+    that merely travels with `X` between cuts is not subtracted as if it moved in time with it.
+
+    Parameters
+    ----------
+    alpha : the ridge penalty per frame, for standardised `X`.
+    """
+
+    def __init__(self, alpha: float = 1e-3) -> None:
+        self.alpha = alpha
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        held, added = validate_data(self, X, y, dtype=(np.float64, np.float32), multi_output=True, y_numeric=True)
+        columns = added.reshape(len(added), -1).astype(held.dtype)
+        cuts = np.unique(np.zeros(len(held)) if groups is None else groups, return_inverse=True)[1]
+        within = held - group_means(held, cuts)[cuts]
+        gram = (within.T @ within).astype(np.float64) + self.alpha * len(held) * np.eye(held.shape[1])
+        products = within.T @ (columns - group_means(columns, cuts)[cuts])
+        coef = linalg.cho_solve(linalg.cho_factor(gram), products).astype(held.dtype)
+        self.coef_ = coef.reshape(-1, *added.shape[1:]).T
+        self.intercept_ = added.mean(axis=0, dtype=held.dtype) - self.coef_ @ held.mean(axis=0)
+        return self
+
+    def predict(self, X: ArrayLike) -> Any:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=(np.float64, np.float32), reset=False) @ self.coef_.T + self.intercept_

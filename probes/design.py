@@ -1,0 +1,85 @@
+"""A study's design: its protocol, and which frames are fitted, selected on and reported."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import Bools, Ints, rng_for
+from turnprobe.probes.labels import MAIN_COLLAR, Frames, collar_labels
+from turnprobe.probes.splits import QUARTERS, Split, deal_quarters, split_for, too_small
+
+MOST_FIT_FRAMES = 30_000
+SHIFTS = 5
+
+_ONE_QUARTER_FROM_SPEAKERS = 400
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The paper's protocol has every switch off."""
+
+    gives_clock: bool = False
+    residualises: bool = False
+    scoring: str = "auc"
+    rotates: bool = False  # and widens its intervals to match
+
+
+PROTOCOLS = {"strict": Protocol(True, True, "bits", True), "paper": Protocol()}
+
+
+class Design:
+    def __init__(self, frames: Frames, protocol: Protocol, seed: int) -> None:
+        self.frames, self.protocol, self.seed = frames, protocol, seed
+        self._labels: dict[str, Ints] = {}
+        frame_counts = np.bincount(frames.speaker)
+        negatives, positives = (
+            np.bincount(frames.speaker, self.labels(MAIN_COLLAR) == label, len(frame_counts)) for label in (0, 1)
+        )
+        self.usable: Bools = (negatives > 0) & (positives > 0)
+        if problem := too_small(int(self.usable.sum()), int(self.usable[frames.cut_speakers].sum())):
+            raise UserError(f"{problem} A speaker is usable if they have frames both near a turn end and well before.")
+
+        quarters = deal_quarters(frame_counts, self.usable, rng_for(seed, "quarters"))
+        rotates = protocol.rotates and self.usable.sum() < _ONE_QUARTER_FROM_SPEAKERS
+        self.splits = [split_for(quarters, rotation) for rotation in range(QUARTERS if rotates else 1)]
+
+    def labels(self, collar: str) -> Ints:
+        if collar not in self._labels:
+            self._labels[collar] = collar_labels(self.frames, collar)
+        return self._labels[collar]
+
+    def supports(self, collar: str) -> bool:
+        """Say whether every role in every split has frames of both classes."""
+        return all(
+            np.isin((0, 1), self.labels(collar)[self.rows_of(speakers)]).all()
+            for split in self.splits
+            for speakers in (split.fit, split.select, split.report)
+        )
+
+    def rows_of(self, speakers: Bools) -> Ints:
+        return np.flatnonzero(speakers[self.frames.speaker])
+
+    def reported_rows(self, splits: list[Split] | None = None) -> Ints:
+        """Return all frames of the reported speakers, split by split."""
+        return np.concatenate([self.rows_of(split.report) for split in splits or self.splits])
+
+    def balanced_rows(self, speakers: Bools, collar: str, most: int = MOST_FIT_FRAMES) -> Ints:
+        """Draw as many frames of one class as of the other, the same ones for every input."""
+        rows = self.rows_of(speakers)
+        classes = [rows[self.labels(collar)[rows] == label] for label in (0, 1)]
+        size = min(most // 2, *map(len, classes))
+        rng = rng_for(self.seed, "balanced", collar, np.flatnonzero(speakers).tolist())
+        return np.sort(np.concatenate([rng.choice(own, size, replace=False) for own in classes]))
+
+    def sampled_rows(self, speakers: Bools, most: int) -> Ints:
+        """Draw frames whatever their labels."""
+        rng = rng_for(self.seed, "sampled", np.flatnonzero(speakers).tolist())
+        return np.sort(rng.permutation(self.rows_of(speakers))[:most])
+
+    def whole_cut_rows(self, speakers: Bools, most: int) -> Ints:
+        """Draw whole cuts, until they hold about `most` frames."""
+        rng = rng_for(self.seed, "cuts", np.flatnonzero(speakers).tolist())
+        cuts = rng.permutation(np.flatnonzero(speakers[self.frames.cut_speakers]))
+        enough = np.searchsorted(np.cumsum(self.frames.cut_lengths[cuts]), most) + 1
+        return np.flatnonzero(np.isin(self.frames.cut, cuts[:enough]))

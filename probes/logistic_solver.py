@@ -1,0 +1,208 @@
+"""Many L2 logistic regressions at once, on the same rows and mostly the same columns.
+
+Folds are row weights, penalties are numbers and added features are a few own columns, so every problem's gradient
+comes from one matrix product. The method is conjugate gradients, preconditioned by one Hessian that all share.
+"""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+from sklearn.exceptions import ConvergenceWarning
+
+from turnprobe.extract.frames import Floats, Ints
+
+CONVERGED = 1e-12
+
+_HESSIAN_ROWS_PER_COLUMN = 16
+_FEWEST_HESSIAN_ROWS = 4000
+_CURVATURE_DRIFT = 0.35
+_STEPS_PER_HESSIAN = 15
+_STEPS_TOGETHER = 60
+_MOST_STEPS = 500
+_ROUNDING_FLOOR = 1e-9
+_LARGEST_MARGIN = 50.0  # beyond it, float32 products become denormal and slow
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Each minimises `Σ weight · log(1 + exp(−margin)) + penalty / 2 · ‖coefficients‖²`.
+
+    Rows are already multiplied by their label's sign. Coefficients run: intercept, shared columns, own columns.
+    """
+
+    shared: Floats  # (rows, 1 + columns)
+    own: Floats  # (problems, own columns, rows)
+    weights: Floats  # (problems, rows), or (problems, 1)
+    penalties: Floats  # (problems,): 1 / C
+
+    def take(self, which: Ints) -> "Problems":
+        return Problems(self.shared, self.own[which], self.weights[which], self.penalties[which])
+
+    def margins(self, coefficients: Floats) -> Floats:
+        shared, own = np.split(coefficients.astype(self.shared.dtype), [self.shared.shape[1]], axis=1)
+        margins = shared @ self.shared.T
+        if own.size:
+            margins += (own[:, None] @ self.own)[:, 0]
+        return margins
+
+    def pull(self, coefficients: Floats) -> Floats:
+        """Return the penalty's gradient. The intercept is free."""
+        pull = coefficients * self.penalties[:, None]
+        pull[:, 0] = 0
+        return pull
+
+    def gradient(self, coefficients: Floats, errors: Floats) -> Floats:
+        return self.pull(coefficients) - np.hstack([errors @ self.shared, (self.own @ errors[..., None])[..., 0]])
+
+
+def signed_rows(features: Floats, signs: Floats) -> Floats:
+    """Return `Problems.shared` for labels of −1 and 1."""
+    shared = np.empty((len(features), 1 + features.shape[1]), dtype=features.dtype)
+    shared[:, 0] = signs
+    np.multiply(features, shared[:, :1], out=shared[:, 1:])
+    return shared
+
+
+def solve(problems: Problems, start: Floats, tolerance: float = CONVERGED) -> Floats:
+    """Return (problems, coefficients), each with a Newton decrement per row under `tolerance`."""
+    solution = np.array(start, dtype=np.float64)
+    active = np.arange(len(solution))
+    margins = problems.margins(solution)
+    errors, curvature = _derivatives(margins, problems.weights)
+    rows = len(problems.shared)
+    preconditioner = _Preconditioner(problems, curvature.mean(axis=0))
+    direction, last_descent = np.zeros_like(solution), np.zeros_like(solution)
+    last_decrement = np.full(len(solution), np.inf)
+
+    for step in range(1, _MOST_STEPS):
+        gradient = problems.gradient(solution[active], errors)
+        descent = -preconditioner.apply(gradient, active)
+        decrement = -_dots(gradient, descent)
+        stalled = (decrement < _ROUNDING_FLOOR * rows) & (decrement > last_decrement)
+        going = np.flatnonzero((decrement > tolerance * rows) & ~stalled)
+        if len(going) < len(active):
+            problems, active = problems.take(going), active[going]
+            margins, curvature, gradient, descent, decrement, direction, last_descent, last_decrement = (
+                values[going]
+                for values in (margins, curvature, gradient, descent, decrement, direction, last_descent, last_decrement)
+            )
+        if not len(active):
+            return solution
+        if step == _STEPS_TOGETHER and len(active) > 1:  # These differ too much to share a Hessian.
+            for place, problem in enumerate(active):
+                solution[problem] = solve(problems.take(np.array([place])), solution[[problem]], tolerance)[0]
+            return solution
+
+        conjugacy = np.maximum((decrement + _dots(gradient, last_descent)) / last_decrement, 0)
+        direction = descent + conjugacy[:, None] * direction
+        uphill = _dots(gradient, direction) > -0.01 * decrement
+        direction[uphill] = descent[uphill]
+        length, margins, errors, curvature = _line_search(
+            problems, solution[active], margins, curvature, direction, _dots(gradient, direction)
+        )
+        solution[active] += length[:, None] * direction
+        last_descent, last_decrement = descent, decrement
+        if preconditioner.is_stale(typical := curvature.mean(axis=0)):
+            preconditioner = _Preconditioner(problems, typical, active)
+            last_decrement = np.full(len(active), np.inf)
+
+    warnings.warn("A logistic fit did not converge. Standardise its input.", ConvergenceWarning, stacklevel=2)
+    return solution
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.vecdot(left, right).astype(np.float64)
+
+
+def _derivatives(margins: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return the weighted probability of the wrong class, and the loss's second derivative."""
+    odds = np.exp(margins.clip(-_LARGEST_MARGIN, _LARGEST_MARGIN))
+    wrong = odds + 1
+    np.reciprocal(wrong, out=wrong)
+    odds *= wrong
+    wrong *= weights
+    odds *= wrong
+    return wrong, odds
+
+
+def _line_search(
+    problems: Problems, coefficients: Floats, margins: Floats, curvature: Floats, direction: Floats, slope: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Find where each slope has nearly vanished, by Newton's method inside a bracket.
+
+    It uses no values of the loss, whose last digits float32 cannot tell apart.
+    """
+    change = problems.margins(direction)
+    change_squared = change * change
+    pull_here, stiffness = _dots(problems.pull(coefficients), direction), _dots(problems.pull(direction), direction)
+    length = np.minimum(-slope / (_dots(curvature, change_squared) + stiffness + 1e-300), 4.0)
+    short, long = np.zeros_like(length), np.full_like(length, np.inf)
+    for attempt in range(30, -1, -1):
+        moved = change * length[:, None].astype(change.dtype)
+        moved += margins
+        errors, curvature = _derivatives(moved, problems.weights)
+        slope_there = pull_here + length * stiffness - _dots(errors, change)
+        unsettled = (np.abs(slope_there) > -0.2 * slope) & (-slope > _ROUNDING_FLOOR * len(problems.shared))
+        if not unsettled.any() or not attempt:
+            break
+        short, long = np.where(slope_there < 0, length, short), np.where(slope_there > 0, length, long)
+        newton = np.minimum(length - slope_there / (_dots(curvature, change_squared) + stiffness + 1e-300), 4 * length)
+        length = np.where(unsettled, np.where((short < newton) & (newton < long), newton, (short + long) / 2), length)
+    return length, moved, errors, curvature
+
+
+class _Preconditioner:
+    """The inverse Hessian at one typical curvature. Own columns join it through their Schur complement."""
+
+    def __init__(self, problems: Problems, curvature: Floats, numbers: Ints | None = None) -> None:
+        self._curvature, self._uses = curvature, 0
+        self._numbers = np.arange(len(problems.penalties)) if numbers is None else numbers
+        rows, roots = _important_rows(curvature, problems.shared.shape[1] + problems.own.shape[1])
+        shared = problems.shared[rows]
+        shared *= roots[:, None]
+        own = problems.own[:, :, rows] * roots
+        count, width, _ = own.shape
+        gram = (shared.T @ shared).astype(np.float64)
+        rounding = float(np.finfo(shared.dtype).eps)
+
+        penalties, self._factor_of = np.unique(problems.penalties, return_inverse=True)
+        self._factors = []
+        for penalty in penalties:
+            diagonal = np.r_[0, np.full(len(gram) - 1, penalty)] + rounding * len(gram) * np.diag(gram) + 1e-30
+            self._factors.append(linalg.cho_factor(gram + np.diag(diagonal), overwrite_a=True, check_finite=False))
+
+        self._cross = (own.reshape(-1, len(rows)) @ shared).reshape(count, width, len(gram)).astype(np.float64)
+        self._solved_cross = self._solve_shared(self._cross, self._factor_of)
+        own_gram = (own @ own.mT).astype(np.float64)
+        own_gram += np.eye(width) * (problems.penalties[:, None, None] + rounding * len(gram) * own_gram)
+        self._schur_inverse = np.linalg.inv(own_gram - self._solved_cross @ self._cross.mT)
+
+    def is_stale(self, curvature: Floats) -> bool:
+        drift = np.abs(curvature - self._curvature).sum() / self._curvature.sum()
+        return drift > _CURVATURE_DRIFT or self._uses > _STEPS_PER_HESSIAN
+
+    def apply(self, gradient: Floats, numbers: Ints) -> Floats:
+        self._uses += 1
+        places = np.searchsorted(self._numbers, numbers)
+        shared, own = np.split(gradient[:, None], [self._cross.shape[2]], axis=2)
+        shared = self._solve_shared(shared, self._factor_of[places])
+        own = (own - shared @ self._cross[places].mT) @ self._schur_inverse[places]
+        return np.concatenate([shared - own @ self._solved_cross[places], own], axis=2)[:, 0]
+
+    def _solve_shared(self, vectors: Floats, factor_of: Ints) -> Floats:
+        solved = np.empty_like(vectors)
+        for number in np.unique(factor_of) if vectors.size else ():
+            own = vectors[factor_of == number]
+            flat = linalg.cho_solve(self._factors[number], own.reshape(-1, own.shape[2]).T, check_finite=False)
+            solved[factor_of == number] = flat.T.reshape(own.shape)
+        return solved
+
+
+def _important_rows(curvature: Floats, columns: int) -> tuple[Ints, Floats]:
+    """Sample rows in proportion to their curvature; return them and the square roots of their weights."""
+    level = curvature.sum() / max(_HESSIAN_ROWS_PER_COLUMN * columns, _FEWEST_HESSIAN_ROWS)
+    chances = np.cumsum(np.minimum(curvature / level, 1), dtype=np.float64)
+    rows = np.flatnonzero(np.diff(np.floor(chances + 0.5), prepend=0))
+    return rows, np.sqrt(np.maximum(curvature[rows], level))
