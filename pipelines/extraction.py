@@ -225,11 +225,10 @@ def _encode(cache: Cache, request: _Request, filler: Filler, device: str | None)
 
     name, encoder, began = request.spec.name, request.encoder, time.monotonic()
     encoder.padded_seconds(cache.cuts["frames"].max() / FRAME_RATE)
-    filler.start_workers()
+    filler.start_workers(beside_cpu_encoder=choose_device(device).type == "cpu")
     with Runner(encoder, request.layers, choose_device(device), filler.cores) as runner:
-        narrowband = min(cache.attributes["corpus"]["sample_rates"]) < SAMPLE_RATE
         requested = request.settings["requested_precision"]
-        precision, cosine = runner.settle_precision(requested, filler.first_cuts(), narrowband)
+        precision, cosine = runner.settle_precision(requested, filler.first_cuts())
         say(f"{name}: on {runner.device} in {precision}. Worst layer's cosine to float32: {cosine:.4f}.")
         if cosine < PROMISED_COSINE:
             say(f"Warning: that is under {PROMISED_COSINE}. --precision auto would not accept it.")

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from turnprobe.extract.encoders.runner import Runner
 
 # Cuts are batched within fixed groups, so a resumed run rounds exactly as an undisturbed one.
-_GROUP_CUTS = 48
+_GROUP_CUTS = 64
 _MOST_WORKERS = 12
+_ENCODER_CORES_PER_WORKER = 4
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -29,11 +30,12 @@ class Filler:
         self.cache, self.cores = cache, cores
         self._audio = audio
         self._cuts = cache.cuts.to_dict("records")
-        self._workers = min(cores, _MOST_WORKERS, -(-len(self._cuts) // _GROUP_CUTS))
         self._warming: Future[None] | None = None
 
-    def start_workers(self) -> None:
+    def start_workers(self, beside_cpu_encoder: bool = False) -> None:
         if self._warming is None:
+            wanted = -(-self.cores // _ENCODER_CORES_PER_WORKER) if beside_cpu_encoder else self.cores
+            self._workers = min(wanted, _MOST_WORKERS, -(-len(self._cuts) // _GROUP_CUTS))
             self._pool = get_reusable_executor(self._workers, timeout=60, env=_ONE_THREAD)
             self._warming = self._pool.submit(warm_up)
 

@@ -16,12 +16,12 @@ from turnprobe.extract.frames import Floats, Ints
 CONVERGED = 1e-12
 
 _HESSIAN_ROWS_PER_COLUMN = 16
-_FEWEST_HESSIAN_ROWS = 4000
+_EXACT_HESSIAN_COLUMNS = 64
 _CURVATURE_DRIFT = 0.35
 _STEPS_PER_HESSIAN = 15
+_STEPS_IN_FLOAT32 = 40
 _STEPS_TOGETHER = 60
 _MOST_STEPS = 500
-_ROUNDING_FLOOR = 1e-9
 _LARGEST_MARGIN = 50.0  # beyond it, float32 products become denormal and slow
 
 
@@ -39,6 +39,9 @@ class Problems:
 
     def take(self, which: Ints) -> "Problems":
         return Problems(self.shared, self.own[which], self.weights[which], self.penalties[which])
+
+    def widened(self) -> "Problems":
+        return Problems(*(values.astype(np.float64) for values in vars(self).values()))
 
     def margins(self, coefficients: Floats) -> Floats:
         shared, own = np.split(coefficients.astype(self.shared.dtype), [self.shared.shape[1]], axis=1)
@@ -80,8 +83,7 @@ def solve(problems: Problems, start: Floats, tolerance: float = CONVERGED) -> Fl
         gradient = problems.gradient(solution[active], errors)
         descent = -preconditioner.apply(gradient, active)
         decrement = -_dots(gradient, descent)
-        stalled = (decrement < _ROUNDING_FLOOR * rows) & (decrement > last_decrement)
-        going = np.flatnonzero((decrement > tolerance * rows) & ~stalled)
+        going = np.flatnonzero(decrement > tolerance * rows)
         if len(going) < len(active):
             problems, active = problems.take(going), active[going]
             margins, curvature, gradient, descent, decrement, direction, last_descent, last_decrement = (
@@ -89,6 +91,9 @@ def solve(problems: Problems, start: Floats, tolerance: float = CONVERGED) -> Fl
                 for values in (margins, curvature, gradient, descent, decrement, direction, last_descent, last_decrement)
             )
         if not len(active):
+            return solution
+        if step == _STEPS_IN_FLOAT32 and margins.dtype == np.float32:  # Rounding may be what holds these back.
+            solution[active] = solve(problems.widened(), solution[active], tolerance)
             return solution
         if step == _STEPS_TOGETHER and len(active) > 1:  # These differ too much to share a Hessian.
             for place, problem in enumerate(active):
@@ -144,7 +149,7 @@ def _line_search(
         moved += margins
         errors, curvature = _derivatives(moved, problems.weights)
         slope_there = pull_here + length * stiffness - _dots(errors, change)
-        unsettled = (np.abs(slope_there) > -0.2 * slope) & (-slope > _ROUNDING_FLOOR * len(problems.shared))
+        unsettled = (np.abs(slope_there) > -0.2 * slope) & (long - short > 0.01 * length)
         if not unsettled.any() or not attempt:
             break
         short, long = np.where(slope_there < 0, length, short), np.where(slope_there > 0, length, long)
@@ -202,7 +207,9 @@ class _Preconditioner:
 
 def _important_rows(curvature: Floats, columns: int) -> tuple[Ints, Floats]:
     """Sample rows in proportion to their curvature; return them and the square roots of their weights."""
-    level = curvature.sum() / max(_HESSIAN_ROWS_PER_COLUMN * columns, _FEWEST_HESSIAN_ROWS)
+    if columns <= _EXACT_HESSIAN_COLUMNS:
+        return np.arange(len(curvature)), np.sqrt(curvature)
+    level = curvature.sum() / (_HESSIAN_ROWS_PER_COLUMN * max(columns, 4 * _EXACT_HESSIAN_COLUMNS))
     chances = np.cumsum(np.minimum(curvature / level, 1), dtype=np.float64)
     rows = np.flatnonzero(np.diff(np.floor(chances + 0.5), prepend=0))
     return rows, np.sqrt(np.maximum(curvature[rows], level))

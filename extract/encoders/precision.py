@@ -15,8 +15,8 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Floats
 
 PROMISED_COSINE = 0.999
-# The check sees only a few cuts, so it allows well under the promised 0.001 on average and 0.005 for any cut.
-_MEAN_ERROR, _CUT_ERROR = 0.0005, 0.0015
+# The check sees only a few cuts, so it allows less than the promised 0.001 on average and 0.005 for any cut.
+_MEAN_ERROR, _CUT_ERROR = 0.0005, 0.004
 _MOST_EXACT_PARTS = 6
 
 

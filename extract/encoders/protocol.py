@@ -17,7 +17,7 @@ class Encoder(Protocol):
 
     model: nn.Module
     layers: list[str]
-    narrowband_parts: tuple[str, ...]  # parts that bfloat16 is too coarse for on upsampled audio
+    fragile_parts: tuple[str, ...]  # known to need more digits than bfloat16 has
 
     def dims(self, layer: str) -> int: ...
 

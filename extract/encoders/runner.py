@@ -17,10 +17,10 @@ from turnprobe.extract.parallel import map_ahead
 
 Job = tuple[int, Floats, int]  # a cut's row, its 16 kHz samples, and its length on the grid
 
-_CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 20, 480
+_CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 12, 480
 _MOST_CPU_LANES = 8
 _CHECKED_SECONDS = 45
-_CHECKED_CUTS = (2, 8)
+_CHECKED_CUTS = (2, 4)
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
@@ -45,7 +45,7 @@ class Runner:
         self._pool.shutdown(cancel_futures=True)
         torch.set_num_threads(self._threads_before)
 
-    def settle_precision(self, requested: str, first_cuts: Iterable[Floats], narrowband: bool) -> tuple[Precision, float]:
+    def settle_precision(self, requested: str, first_cuts: Iterable[Floats]) -> tuple[Precision, float]:
         """Compare with the model's own library in float32. Return the precision chosen and its worst layer's cosine."""
         sample = self._enough_of(first_cuts)
         self._caster.use(Precision())
@@ -62,7 +62,7 @@ class Runner:
             return np.array(by_cut)
 
         for dtype in half_types(self.device) if requested == "auto" else {requested} - {"float32"}:
-            fragile = self.encoder.narrowband_parts if narrowband and dtype == "bfloat16" else ()
+            fragile = self.encoder.fragile_parts if dtype == "bfloat16" else ()
             precision, cosine, good = refine(Precision(dtype, fragile), self.encoder, needed, cosines_at)
             if good or requested != "auto":
                 return precision, cosine

@@ -17,6 +17,7 @@ from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "wav2vec2-bert")
 
 _BERT_WINDOW_MS, _BERT_HOP_MS = 25, 10
+_CPU_PIECE_FRAMES = 100
 
 
 class Wav2Vec2:
@@ -27,11 +28,13 @@ class Wav2Vec2:
         self.layers = [str(number) for number in range(len(model.encoder.layers) + 1)]
         self._extractor = extractor
         self._reads_mel = model.config.model_type == "wav2vec2-bert"
-        # About one telephone cut in a hundred falls under cosine 0.995 otherwise: too rare for the check to meet.
-        self.narrowband_parts: tuple[str, ...] = () if self._reads_mel else (FRONT_END,)
+        # Middle layers magnify its rounding in about one cut in fifty, too rarely for the check to meet.
+        self.fragile_parts: tuple[str, ...] = () if self._reads_mel else (FRONT_END,)
         for module in model.modules():
             if parametrize.is_parametrized(module, "weight"):
                 parametrize.remove_parametrizations(module, "weight")
+        for layer in () if self._reads_mel else model.feature_extractor.conv_layers[1:]:
+            layer.conv.weight.data = layer.conv.weight.mT.contiguous().mT  # Channels last is twice as fast.
 
     def dims(self, layer: str) -> int:
         return self.model.config.hidden_size
@@ -40,9 +43,8 @@ class Wav2Vec2:
         if self._reads_mel:
             stacked = self._extractor.stride
             return Timing(1000 / (stacked * _BERT_HOP_MS), (_BERT_WINDOW_MS + (stacked - 1) * _BERT_HOP_MS) / 2)
-        kernels, strides = self.model.config.conv_kernel, self.model.config.conv_stride
-        field = 1 + sum((kernel - 1) * math.prod(strides[:depth]) for depth, kernel in enumerate(kernels))
-        return Timing(SAMPLE_RATE / math.prod(strides), 1000 * field / 2 / SAMPLE_RATE)
+        field, hop = self._field_and_hop()
+        return Timing(SAMPLE_RATE / hop, 1000 * field / 2 / SAMPLE_RATE)
 
     def padded_seconds(self, seconds: float) -> float:
         return seconds
@@ -53,9 +55,8 @@ class Wav2Vec2:
             return block_parts(layer, block.self_attn if self._reads_mel else block.attention, block)
         if self._reads_mel:
             return {}
-        # Middle layers magnify the front end's rounding. Each convolution adds as much of it as the one before, for
-        # half the work, so only the costliest is ever rounded.
-        return {FRONT_END: [self.model.feature_extractor.conv_layers[1], self.model.encoder.pos_conv_embed]}
+        later_convolutions = list(self.model.feature_extractor.conv_layers[1:])
+        return {FRONT_END: later_convolutions, "positions": [self.model.encoder.pos_conv_embed]}
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
         inputs = [self._front_end(samples) for samples in batch]
@@ -69,6 +70,12 @@ class Wav2Vec2:
         hidden = self.model(self._features(samples)[None], output_hidden_states=True).hidden_states
         return {layer: states[0] for layer, states in zip(self.layers, hidden, strict=True)}
 
+    def _field_and_hop(self) -> tuple[int, int]:
+        """Return how many samples the convolutions read for a frame, and how many lie between frames."""
+        kernels, strides = self.model.config.conv_kernel, self.model.config.conv_stride
+        field = 1 + sum((kernel - 1) * math.prod(strides[:depth]) for depth, kernel in enumerate(kernels))
+        return field, math.prod(strides)
+
     def _features(self, samples: Floats) -> Tensor:
         """Return the waveform as the model's own extractor prepares it, or w2v-BERT's stacked log-mel frames."""
         features = self._extractor(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt", return_attention_mask=True)
@@ -79,7 +86,7 @@ class Wav2Vec2:
         frames = self._features(samples)
         with torch.autocast(frames.device.type, enabled=False):
             if not self._reads_mel:
-                frames = _convolve(self.model.feature_extractor.conv_layers, frames)
+                frames = _convolve(self.model.feature_extractor.conv_layers, frames, *self._field_and_hop())
             projected = self.model.feature_projection(frames[None])
         hidden = projected[0] if isinstance(projected, tuple) else projected
         if not self._reads_mel:
@@ -104,27 +111,36 @@ class Wav2Vec2:
             yield hidden
 
 
-def _convolve(conv_layers: Any, waveform: Tensor) -> Tensor:
-    """Run the feature encoder with channels last, which half precision needs to be fast. Return (frames, channels)."""
-    frames = _first_convolution(conv_layers[0], waveform)
-    for before, layer in pairwise(conv_layers):
-        conv = layer.conv
-        image = before.activation(frames.to(conv.weight.dtype)).T[None, :, None]
-        frames = functional.conv2d(image, conv.weight[:, :, None], conv.bias, (1, *conv.stride))[0, :, 0].T.float()
-        if hasattr(layer, "layer_norm"):
-            frames = layer.layer_norm(frames)
-    return conv_layers[-1].activation(frames)
+def _convolve(conv_layers: Any, waveform: Tensor, field: int, hop: int) -> Tensor:
+    """Run the feature encoder, and return (frames, channels). On a CPU it goes in pieces that stay in cache."""
+    first, stride = conv_layers[0], conv_layers[0].conv.stride[0]
+    patches = waveform.unfold(0, first.conv.kernel_size[0], stride)
+    patches, weight, bias, norm = _first_convolution(first, patches)
+    count = (len(waveform) - field) // hop + 1
+    step = _CPU_PIECE_FRAMES if waveform.is_cpu else count
+    pieces = []
+    for start in range(0, count, step):
+        samples = (min(step, count - start) - 1) * hop + field
+        own = patches[start * hop // stride :][: (samples - patches.shape[1]) // stride + 1]
+        frames = norm(functional.linear(own, weight, bias))
+        for before, layer in pairwise(conv_layers):
+            conv = layer.conv
+            image = before.activation(frames.to(conv.weight.dtype)).T[None, :, None]
+            frames = functional.conv2d(image, conv.weight[:, :, None], conv.bias, (1, *conv.stride))[0, :, 0].T
+            if hasattr(layer, "layer_norm"):
+                frames = layer.layer_norm(frames.float())
+        pieces.append(frames.float())
+    return conv_layers[-1].activation(torch.cat(pieces))
 
 
-def _first_convolution(layer: Any, waveform: Tensor) -> Tensor:
-    conv, norm = layer.conv, layer.layer_norm
-    patches = waveform.unfold(0, conv.kernel_size[0], conv.stride[0])
-    weight = conv.weight[:, 0]
+def _first_convolution(layer: Any, patches: Tensor) -> tuple[Tensor, Tensor, Tensor | None, nn.Module]:
+    """Return patches, weight, bias and norm that give the layer's output with no look at other patches."""
+    norm, weight = layer.layer_norm, layer.conv.weight[:, 0]
     if not isinstance(norm, nn.GroupNorm):
-        return norm(functional.linear(patches, weight, conv.bias))
+        return patches, weight, layer.conv.bias, norm
     # Each channel's variance over time follows from the patches' small covariance, so the norm folds into the weights.
     patches = patches - patches.mean(dim=0)
     on_cpu, weight_on_cpu = patches.cpu().double(), weight.cpu().double()
     variance = ((weight_on_cpu @ (on_cpu.T @ on_cpu / len(patches))) * weight_on_cpu).sum(dim=1)
     scale = norm.weight * (variance + norm.eps).rsqrt().to(weight)
-    return functional.linear(patches, weight * scale[:, None], norm.bias)
+    return patches, weight * scale[:, None], norm.bias, nn.Identity()

@@ -14,7 +14,7 @@ from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
 
 class Whisper:
-    narrowband_parts: tuple[str, ...] = ()
+    fragile_parts: tuple[str, ...] = ()
 
     def __init__(self, model: Any, extractor: Any) -> None:
         self.model = model.encoder

@@ -1,6 +1,7 @@
 """The one STFT and the one pitch pass that all five families share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import parselmouth
@@ -8,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal
 
 from turnprobe.extract.frames import Bools, Floats
-from turnprobe.extract.prosody.windows import ROW_RATE, delayed, latest, window_max, window_mean, window_min
+from turnprobe.extract.prosody.windows import ROW_RATE, change, delayed, latest, rows_in, window_max, window_mean, window_min
 
 # 0 to 4 kHz, so that telephone and wideband audio are comparable.
 RATE = 8000
@@ -26,6 +27,7 @@ _SILENT_DB = -70.0
 _SPEECH_ABOVE_NOISE_DB = 12.0
 _SPEECH_BELOW_PEAK_DB = 35.0
 _HANGOVER_SECONDS = 0.05
+_LARGEST_STEP_SEMITONES = 3.0
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,25 @@ class Analysis:
     low_level_db: Floats  # below 1 kHz, where vowels are loud and fricatives are not
     f0_hz: Floats  # 0 where unvoiced
     strength: Floats  # the autocorrelation peak
-    speech: Bools
+    active: Bools  # voiced, or well above the noise
 
-    @property
+    @cached_property
     def voiced(self) -> Bools:
         return self.f0_hz > 0
+
+    @cached_property
+    def semitones(self) -> Floats:
+        return 12 * np.log2(np.where(self.voiced, self.f0_hz, REFERENCE_HZ) / REFERENCE_HZ)
+
+    @cached_property
+    def steady(self) -> Bools:
+        """Voiced rows that continue the one before. No voice leaps faster; the tracker does, when it errs."""
+        return self.voiced & delayed(self.voiced) & (np.abs(change(self.semitones)) < _LARGEST_STEP_SEMITONES)
+
+    @cached_property
+    def speech(self) -> Bools:
+        last_active = latest(self.active)
+        return (last_active >= 0) & (np.arange(len(last_active)) - last_active <= rows_in(_HANGOVER_SECONDS))
 
 
 def analyse(samples: Floats, rate: int) -> Analysis:
@@ -59,7 +75,7 @@ def analyse(samples: Floats, rate: int) -> Analysis:
 
     f0_hz, strength = _choose_candidates(*_praat_candidates(narrow, rows), level_db)
     voiced = _is_voiced(strength, level_db, low_level_db)
-    return Analysis(waveform, magnitude, level_db, low_level_db, f0_hz * voiced, strength, _is_speech(level_db, voiced))
+    return Analysis(waveform, magnitude, level_db, low_level_db, f0_hz * voiced, strength, voiced | _is_loud(level_db))
 
 
 def decibels(power: Floats) -> Floats:
@@ -117,8 +133,6 @@ def _is_voiced(strength: Floats, level_db: Floats, low_level_db: Floats) -> Bool
     return (strength > 0.3) & (strength + 0.6 * delayed(strength) - 0.033 * faintness - 0.025 * hiss > 0.865)
 
 
-def _is_speech(level_db: Floats, voiced: Bools) -> Bools:
+def _is_loud(level_db: Floats) -> Bools:
     noise_floor = np.maximum(window_min(level_db, 3.0), _SILENT_DB)
-    threshold = np.maximum(noise_floor + _SPEECH_ABOVE_NOISE_DB, window_max(level_db, 3.0) - _SPEECH_BELOW_PEAK_DB)
-    last_active = latest(voiced | (level_db > threshold))
-    return (last_active >= 0) & (np.arange(len(voiced)) - last_active <= _HANGOVER_SECONDS * ROW_RATE)
+    return level_db > np.maximum(noise_floor + _SPEECH_ABOVE_NOISE_DB, window_max(level_db, 3.0) - _SPEECH_BELOW_PEAK_DB)

@@ -21,7 +21,8 @@ from turnprobe.extract.prosody.windows import (
 )
 
 _FIRST_PAUSE_SECONDS = 0.3
-_LONG_PAUSE_SECONDS = 0.2
+_SHORTEST_PAUSE_SECONDS = 0.1  # a shorter gap is a stop consonant
+_LONG_PAUSE_SECONDS = 0.2 - 0.02  # the analysis window overlaps a gap's edges
 _SHORTEST_RATE_SECONDS = 0.2
 _CONFIRMATION_SECONDS = 0.05
 _PROMINENCE_DB = 2.0
@@ -30,16 +31,17 @@ _PROMINENCE_DB = 2.0
 def timing_features(analysis: Analysis) -> dict[str, Floats]:
     speech = analysis.speech
     nuclei = _syllable_nuclei(analysis)
-    silence = run_seconds(~speech)
+    # The hangover delays the flag, and belongs to the silence once that is known to be one.
+    silence = run_seconds(~analysis.active) * ~speech
     has_spoken = latest(speech) >= 0
-    pause_ends = onsets(speech) & delayed(has_spoken)
+    pause_ends = onsets(speech) & delayed(has_spoken) & (delayed(silence) >= _SHORTEST_PAUSE_SECONDS)
     silence_ends = onsets(speech) & (delayed(silence) >= _LONG_PAUSE_SECONDS)
     speech_seconds = window_sum(speech, 3.0) / ROW_RATE
     return {
         "speech_flag": speech.astype(float),
         "speaking_rate_local": window_sum(nuclei, 1.0),
         "syllable_rate": ratio(window_sum(nuclei, 3.0), speech_seconds, speech_seconds >= _SHORTEST_RATE_SECONDS),
-        "speech_burst_duration": held(run_seconds(speech), speech),
+        "speech_burst_duration": held(run_seconds(speech), analysis.active),
         "silence_duration": silence,
         "silence_duration_norm": silence / running_mean(delayed(silence), pause_ends, _FIRST_PAUSE_SECONDS),
         "pause_after_speech": held(silence, ~speech & has_spoken),

@@ -4,7 +4,7 @@ import numpy as np
 
 from turnprobe.extract.frames import Floats
 from turnprobe.extract.prosody.analysis import Analysis
-from turnprobe.extract.prosody.windows import change, delayed, onsets, ratio, window_mean, window_sum
+from turnprobe.extract.prosody.windows import change, onsets, ratio, window_mean, window_sum
 
 _HNR_LIMITS_DB = (-10, 40)
 
@@ -13,7 +13,7 @@ def voice_quality_features(analysis: Analysis) -> dict[str, Floats]:
     voiced = analysis.voiced
     strength = analysis.strength.clip(1e-6, 1 - 1e-6)
     period = ratio(np.ones(len(voiced)), analysis.f0_hz, voiced)
-    mean_change, enough = window_mean(np.abs(change(period)), voiced & delayed(voiced), 0.1)
+    mean_change, enough = window_mean(np.abs(change(period)), analysis.steady, 0.1)
     mean_period, _ = window_mean(period, voiced, 0.1)
     return {
         "voicing_strength": analysis.strength,

@@ -13,6 +13,7 @@ from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
+from turnprobe.probes.scaling import standardise
 
 MOST_FIT_FRAMES, MOST_REPORTED_FRAMES = 12_000, 6_000
 
@@ -50,7 +51,10 @@ def _rows(study: Study) -> tuple[Ints, Ints]:
 def _load(study: Study, layers: list[Source]) -> dict[Source, View]:
     def view(layer: Source) -> View:
         states = layer.read(study.cache)
-        return View.of(*(states[rows] for rows in _rows(study)))
+        fit, held_out = (states[rows] for rows in _rows(study))
+        if layer == _PROSODY:  # Its units differ, and CKA would see only the features in hertz.
+            standardise(fit).apply(held_out)
+        return View.of(fit, held_out)
 
     return {layer: view(layer) for layer in layers}
 

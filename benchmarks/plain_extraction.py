@@ -1,0 +1,28 @@
+"""The baseline for extraction: a float32 transformers loop that saves every layer of each WAV in a folder."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+import transformers
+
+
+def main(name: str, wavs: Path, output: Path) -> None:
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
+    encoder = model.encoder if model.config.model_type == "whisper" else model
+    output.mkdir()
+    for path in sorted(wavs.iterdir()):
+        samples, rate = soundfile.read(path, dtype="float32")
+        with torch.inference_mode():
+            inputs = extractor(samples, sampling_rate=rate, return_tensors="pt")
+            layers = encoder(**inputs, output_hidden_states=True).hidden_states
+        np.save(output / path.stem, torch.cat(layers)[:, : len(samples) // 320].half().numpy())
+
+
+if __name__ == "__main__":
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
