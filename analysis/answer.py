@@ -5,7 +5,6 @@ from itertools import groupby
 
 import pandas as pd
 
-from turnprobe.analysis.summaries import DETECTOR_NAMES
 from turnprobe.analysis.tables import RAW_INPUT, Results, layer_name, layers_of, where, with_main_detector
 from turnprobe.analysis.verdicts import USEFUL_BITS
 
@@ -59,14 +58,18 @@ def _where_it_helps(name: str, encoder: str, verdicts: pd.DataFrame, bits: pd.Da
     sentences = []
     if helped:
         deciding = bits.merge(where(verdicts, verdict="helps")[["layer", "detector"]])
-        top = where(deciding, quantity="gain_corrected").sort_values("value").iloc[-1]
-        place = f"At best, at layer {top['layer']}, its" if len(helped) > 1 else "Its"
-        sentences.append(
-            f"{place} timing is worth {top['value']:.4f} bits a frame ({top['low']:.4f} to {top['high']:.4f}; "
-            f"{DETECTOR_NAMES[top['detector']]} detector)."
-        )
+        timing = where(deciding, quantity="gain_corrected").set_index("layer")
+        sizes = [
+            f"{row.value:.4f} bits a frame ({row.low:.4f} to {row.high:.4f})"
+            + ("" if encoder == RAW_INPUT else f" at layer {row.Index}")
+            + (" to the MLP" if row.detector == "mlp" else "")
+            for row in timing.loc[list(dict.fromkeys([timing["value"].idxmax(), helped[-1]]))].itertuples()
+        ]
+        sentences.append(f"Its timing is worth {', and '.join(sizes)}.")
     if encoder != RAW_INPUT:
-        sentences += [f"At {_spans(having[kind], layers)} it {text}." for kind, text in _WITHOUT_TIMING.items() if having[kind]]
+        sentences += [
+            f"At {_spans(having[kind], layers)} it {text}." for kind, text in _WITHOUT_TIMING.items() if having[kind]
+        ]
     return Point(lead, " ".join(sentences))
 
 
@@ -77,7 +80,7 @@ def _best_layer(results: Results, encoder: str, reading: str, curve: pd.DataFram
     best = layers["best_layer"].iloc[0]
     shallowest = layers[layers["low"] <= 0]["layer"].iloc[0]
     aucs = where(curve, encoder=encoder, layer=best, metric="auc", quantity="alone").itertuples()
-    detail = "".join(f"Alone it reaches an AUC of {auc.value:.3f} ({auc.low:.3f} to {auc.high:.3f}). " for auc in aucs)
+    detail = "".join(f"Alone it reaches an AUC of {auc.value:.4f} ({auc.low:.4f} to {auc.high:.4f}). " for auc in aucs)
     if shallowest != best:
         detail += f"Layer {shallowest} is the shallowest that is not clearly worse."
     elif best != layers["layer"].iloc[0]:
@@ -95,7 +98,9 @@ def _single_features(results: Results, added: str, reading: str) -> list[Point]:
         if useful:
             more = f", and {len(useful) - 5} more" if len(useful) > 5 else ""
             lead = f"By {'itself' if len(useful) == 1 else 'themselves'}, {len(useful)} of the features add timing to"
-            points.append(Point(f"{lead} {layer_name(encoder, layer)}.", f"Largest first: {', '.join(useful[:5])}{more}."))
+            points.append(
+                Point(f"{lead} {layer_name(encoder, layer)}.", f"Largest first: {', '.join(useful[:5])}{more}.")
+            )
         else:
             points.append(Point(f"No single feature is shown to add timing to {layer_name(encoder, layer)}.", ""))
     return points
@@ -122,7 +127,9 @@ def _how_sure(results: Results, verdicts: pd.DataFrame) -> Point:
         share = "the rest" if len(needs) == len(open_rows) else f"{len(needs)} more"
         sentences.append(f"Roughly {count} reported speakers would settle {share}, if the values hold.")
     if len(needs) < len(open_rows):
-        sentences.append(f"{len(open_rows) - len(needs)} lie so near a threshold that more speakers may not settle them.")
+        sentences.append(
+            f"{len(open_rows) - len(needs)} lie so near a threshold that more speakers may not settle them."
+        )
     if settings["protocol"] == "paper":
         sentences.append(
             "The paper's protocol reports on a quarter of the speakers and can be fooled by a frame counter; "
@@ -130,7 +137,11 @@ def _how_sure(results: Results, verdicts: pd.DataFrame) -> Point:
         )
     elif not sentences:
         few = speakers < _FEW_SPEAKERS
-        sentences.append("More speakers would narrow the intervals." if few else "Another seed, or another corpus, would show how far they carry.")
+        sentences.append(
+            "More speakers would narrow the intervals."
+            if few
+            else "Another seed, or another corpus, would show how far they carry."
+        )
     return Point(lead, " ".join(sentences))
 
 

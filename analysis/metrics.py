@@ -71,7 +71,7 @@ def concordant_pairs(
     """Return (speakers, speakers): how often a positive of one outscores a negative of the other. A tie is a half."""
     rising, ascending = np.argsort(positives), np.argsort(negatives)
     ordered, negative_speakers = positives[rising], negative_speakers[ascending]
-    places = [np.searchsorted(ordered, negatives[ascending], side) for side in ("left", "right")]  # type: ignore[call-overload]
+    places = [np.searchsorted(ordered, negatives[ascending], side) for side in ("left", "right")]
     # Positives with no negative between them beat the same negatives, so they share a rung.
     steps = np.zeros(len(positives) + 1, dtype=bool)
     steps[places[0]] = steps[places[1]] = True

@@ -76,7 +76,7 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
             page.add(
                 f"Feature by feature: {added}",
                 reconstruction.feature_scatter(results, added, "offline"),
-                summaries.selection_summary(results, added),
+                *summaries.selection_summaries(results, added),
                 suffix=_suffix(added),
             )
         page.add("Similarity", similarity.similarity_to_prosody(results), similarity.similarity_maps(results))

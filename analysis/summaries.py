@@ -1,5 +1,6 @@
 """Short tables for people, in the terminal and the report."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +24,8 @@ class Summary:
     rows: pd.DataFrame
 
 
-def with_interval(row: Any, digits: int = 4, sign: str = "+", value: str = "value") -> str:
-    return f"{row[value]:{sign}.{digits}f} [{row['low']:{sign}.{digits}f}, {row['high']:{sign}.{digits}f}]"
+def with_interval(row: Any, digits: int = 4, sign: str = "+") -> str:
+    return "{} [{}, {}]".format(*(f"{row[name]:{sign}z.{digits}f}" for name in ("value", "low", "high")))
 
 
 def curve_summary(results: Results, added: str, reading: str) -> Summary:
@@ -36,11 +37,13 @@ def curve_summary(results: Results, added: str, reading: str) -> Summary:
         row = {
             "encoder": encoder,
             "layer": layer,
-            "AUC alone": f"{own.at[('auc', 'alone'), 'value']:.3f}",
+            "AUC alone": f"{own.at[('auc', 'alone'), 'value']:.4f}",
             "gain": with_interval(own.loc[("bits", "gain")]),
             "corrected gain": with_interval(own.loc[("bits", "gain_corrected")]),
         }
-        for verdict in results.rows("verdicts", encoder=encoder, layer=layer, added=added, reading=reading).itertuples():
+        for verdict in results.rows(
+            "verdicts", encoder=encoder, layer=layer, added=added, reading=reading
+        ).itertuples():
             row["verdict"] = verdict.verdict + ("" if verdict.detector == detector else " (MLP)")
         rows.append(row)
     caption = (
@@ -65,13 +68,18 @@ def false_alarm_summary(results: Results, added: str, reading: str) -> Summary:
 
 
 def collar_summary(results: Results, added: str, reading: str) -> Summary | None:
-    curve = with_main_detector(results.rows("curve", added=added, reading=reading, metric="bits", quantity="gain_corrected"))
+    curve = with_main_detector(
+        results.rows("curve", added=added, reading=reading, metric="bits", quantity="gain_corrected")
+    )
     collars = sorted(set(curve["collar"]), key=lambda collar: collar.zfill(3))
     if len(collars) < 2:
         return None
     rows = [
         {"input": layer_name(encoder, layer)}
-        | {f"collar {row['collar']}": with_interval(row, 3) for _, row in where(curve, encoder=encoder, layer=layer).iterrows()}
+        | {
+            f"collar {row['collar']}": with_interval(row, 3)
+            for _, row in where(curve, encoder=encoder, layer=layer).iterrows()
+        }
         for encoder, layer in layers_of(curve)
     ]
     table = pd.DataFrame(rows, columns=["input", *(f"collar {collar}" for collar in collars)]).fillna("")
@@ -117,26 +125,25 @@ def control_summary(results: Results) -> Summary | None:
     return Summary(caption, pd.DataFrame(rows))
 
 
-def selection_summary(results: Results, added: str) -> Summary | None:
+def selection_summaries(results: Results, added: str) -> Iterator[Summary]:
     refits = results.rows("refit", added=added, metric="bits")
-    if refits.empty:
-        return None
-    rows = []
-    for (encoder, layer, selector), own in refits.groupby(["encoder", "layer", "selector"], sort=False):
-        chosen = results.rows("selection", added=added, encoder=encoder, layer=layer, selector=selector)["feature"]
-        gains = own.set_index("quantity")
-        rows.append(
-            {
-                "input": layer_name(encoder, layer),
-                "selector": selector.replace("_", " "),
-                "features": ", ".join(chosen) or "all of them",
-                "gain": with_interval(gains.loc["gain"]),
-                "corrected gain": with_interval(gains.loc["gain_corrected"]),
-            }
+    for encoder, layer in layers_of(refits) if len(refits) else ():
+        place = {"added": added, "encoder": encoder, "layer": layer}
+        rows = []
+        for selector, own in where(refits, **place).groupby("selector", sort=False):
+            gains = own.set_index("quantity")
+            chosen = results.rows("selection", **place, selector=selector)["feature"]
+            rows.append(
+                {
+                    "selector": selector.replace("_", " "),
+                    "features": ", ".join(chosen) or "all of them",
+                    "gain": with_interval(gains.loc["gain"]),
+                    "corrected gain": with_interval(gains.loc["gain_corrected"]),
+                }
+            )
+        caption = (
+            f"Each selector's choice for {layer_name(encoder, layer)}, refitted and scored in bits on speakers that "
+            f"selection never saw. Two selectors share {results.rows('agreement', **place)['jaccard'].mean():.0%} of "
+            "the features that either chose, on average."
         )
-    overlap = results.rows("agreement", added=added)["jaccard"].mean()
-    caption = (
-        "Each selector's choice, refitted and scored in bits on speakers that selection never saw. "
-        f"Two selectors share on average {overlap:.0%} of the features that either chose."
-    )
-    return Summary(caption, pd.DataFrame(rows))
+        yield Summary(caption, pd.DataFrame(rows))

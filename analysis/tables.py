@@ -11,10 +11,10 @@ RAW_INPUT = "fbank"
 
 Layer = tuple[str, str]  # its encoder and its name
 
-_NUMBER_COLUMNS = frozenset(
-    "value low high p p_adjusted r2 window behind_best rank jaccard speakers_needed split c_alone c_joint "
-    "time label turn_end wave_low wave_high f0_hz level_db".split()
-)
+_NUMBER_COLUMNS = {
+    "value", "low", "high", "p", "p_adjusted", "r2", "window", "behind_best", "rank", "jaccard", "speakers_needed",
+    "split", "c_alone", "c_joint", "time", "label", "turn_end", "wave_low", "wave_high", "f0_hz", "level_db",
+}  # fmt: skip
 
 
 def read_table(path: Path) -> pd.DataFrame:

@@ -49,7 +49,10 @@ def speakers_to_settle(gains: pd.DataFrame, speakers: int) -> int | None:
 
 
 def verdict_table(bits: pd.DataFrame, speakers: int) -> pd.DataFrame:
-    """Decide each layer from its rows of the curve. The logistic detector decides, unless only the MLP finds an effect."""
+    """Decide each layer from its rows of the curve.
+
+    The logistic detector decides, unless only the MLP finds an effect.
+    """
     rows: list[dict[str, Any]] = []
     for keys, layer in bits.groupby(VERDICT_KEYS, sort=False):
         gains = {detector: own.set_index("quantity") for detector, own in layer.groupby("detector")}

@@ -25,10 +25,10 @@ def races() -> Iterator[Race]:
         with tempfile.TemporaryDirectory() as scratch:
             wavs, plain, run = (Path(scratch) / part for part in ("wavs", "plain", "run"))
             cuts = pipelines.cuts(corpus(), audio=wavs, limit=count)
+            options = ["--encoder", name, "--limit", str(count), "--device", "cpu"]
             commands = (
                 [sys.executable, "-m", "benchmarks.plain_extraction", name, wavs, plain],
-                [Path(sys.executable).with_name("turnprobe"), "extract", corpus(), run, "--encoder", name]
-                + ["--limit", str(count), "--device", "cpu"],
+                [Path(sys.executable).with_name("turnprobe"), "extract", corpus(), run, *options],
             )
             seconds = [timed(partial(subprocess.run, command, check=True))[0] for command in commands]
             stream = name.partition("/")[2]

@@ -178,11 +178,17 @@ class Cache:
 
 def cut_checksum(cuts: pd.DataFrame) -> int:
     """Tie the cache to the cuts' order and times, on which every row's meaning rests."""
-    return zlib.crc32(cuts[["cut", "start", "turn_end", "end", "frames"]].to_csv(index=False, lineterminator="\n").encode())
+    return zlib.crc32(
+        cuts[["cut", "start", "turn_end", "end", "frames"]].to_csv(index=False, lineterminator="\n").encode()
+    )
 
 
 def check_stream_name(name: str) -> None:
-    if not re.fullmatch(r"[^\W_][\w.+-]{0,99}", name) or name.lower() in (*BASE_STREAMS, "zarr.json", *_READ_AS_MISSING):
+    if not re.fullmatch(r"[^\W_][\w.+-]{0,99}", name) or name.lower() in (
+        *BASE_STREAMS,
+        "zarr.json",
+        *_READ_AS_MISSING,
+    ):
         raise UserError(
             f"{name!r} cannot name a stream. Choose a name of letters, digits, '.', '-' and '_', "
             "other than fbank and prosody, as in NAME=SPEC."

@@ -18,5 +18,13 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], object]]:
     """Show time remaining for work that turns out long, and sparingly where stderr is a log."""
     interval = 0.2 if sys.stderr.isatty() else _LOG_INTERVAL_SECONDS
     layout = "{desc}: {n_fmt}/{total_fmt} |{bar:24}| {elapsed} gone, {remaining} left"
-    with tqdm(desc=title, total=total, delay=max(interval, 1), mininterval=interval, maxinterval=60, smoothing=0.05, bar_format=layout) as bar:
+    with tqdm(
+        desc=title,
+        total=total,
+        delay=max(interval, 1),
+        mininterval=interval,
+        maxinterval=60,
+        smoothing=0.05,
+        bar_format=layout,
+    ) as bar:
         yield bar.update

@@ -46,5 +46,7 @@ def parse_specs(specs: PathLike | Iterable[PathLike]) -> list[EncoderSpec]:
     by_name: dict[str, EncoderSpec] = {}
     for spec in map(EncoderSpec.parse, given):
         if (first := by_name.setdefault(spec.name.casefold(), spec)) != spec:
-            raise UserError(f"{first.source} and {spec.source} would both be named {spec.name}. Name one, as in NAME=SPEC.")
+            raise UserError(
+                f"{first.source} and {spec.source} would both be named {spec.name}. Name one, as in NAME=SPEC."
+            )
     return list(by_name.values())

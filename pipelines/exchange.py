@@ -38,7 +38,9 @@ def export_stream(
     settings = cache.settings(stream)
     with run_folder.replacing(path) as scratch, h5py.File(scratch, "w") as output:
         output.attrs.update({"frame_rate": FRAME_RATE, "offset_ms": 500 / FRAME_RATE, "layers": chosen})
-        output.attrs.update({name: settings[name] for name in ("columns", "lookahead_ms") if settings.get(name) is not None})
+        output.attrs.update(
+            {name: settings[name] for name in ("columns", "lookahead_ms") if settings.get(name) is not None}
+        )
         for layer in chosen:
             group = output.create_group(layer) if len(chosen) > 1 else output
             values = cache.read_layer(stream, layer).astype(cache.array(stream, layer).dtype, copy=False)
@@ -163,7 +165,9 @@ def _check_layer(cache: Cache, group: h5py.Group, timing: Timing, path: Path) ->
         widths.add(dataset.size // len(dataset))
         types.add(dataset.dtype)
         if len(widths) > 1 or max(widths) > _MOST_DIMS:
-            raise UserError(f"{place} has {dataset.shape[-1]:,} columns. Give all cuts the same number, up to {_MOST_DIMS:,}.")
+            raise UserError(
+                f"{place} has {dataset.shape[-1]:,} columns. Give all cuts the same number, up to {_MOST_DIMS:,}."
+            )
         if not np.isfinite(_frames_of(dataset)).all():
             raise UserError(f"{place} holds NaN, or values too large for float32. Fill them in, as with 0 and a flag.")
     return widths.pop(), "float16" if types == {np.dtype("float16")} else "float32"

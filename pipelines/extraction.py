@@ -107,7 +107,9 @@ def _checksum(corpus: Corpus) -> str:
     digest = hashlib.sha256()
     for recording in corpus.recordings:
         segments = [(s.speaker, s.start, s.end, s.channel, s.text) for s in recording.segments]
-        digest.update(repr((recording.name, file_signature(recording.audio.path), segments, recording.regions)).encode())
+        digest.update(
+            repr((recording.name, file_signature(recording.audio.path), segments, recording.regions)).encode()
+        )
     return digest.hexdigest()[:16]
 
 
@@ -235,7 +237,9 @@ def _encode(cache: Cache, request: _Request, filler: Filler, device: str | None)
         how = {"device": str(runner.device), "precision": precision.dtype, "float32_parts": precision.exact_parts}
         if request.is_new:
             cache_writer.create_stream(cache, name, encoder.layers, request.settings)
-        cache_writer.update_stream(cache, name, how | {"cosine": cosine, "versions": run_folder.versions(*_PACKAGES[:2])})
+        cache_writer.update_stream(
+            cache, name, how | {"cosine": cosine, "versions": run_folder.versions(*_PACKAGES[:2])}
+        )
         for layer in set(request.layers) - set(cache.layers(name)):
             cache_writer.create_layer(cache, name, layer, encoder.dims(layer), "float16")
         filler.fill(name, runner)

@@ -23,6 +23,8 @@ def info(run: PathLike, stream_name: str | None = None) -> pd.DataFrame:
             if stream != CONTOURS or damaged:
                 size = sum(path.stat().st_size for path in (cache.folder / stream / layer).rglob("*") if path.is_file())
                 shape = {"frames": array.shape[0], "dims": array.shape[1], "dtype": str(array.dtype), "bytes": size}
-                rows.append({"stream": stream, "layer": layer, "state": state, "shards": f"{whole}/{cache.shard_count}"} | shape)
+                rows.append(
+                    {"stream": stream, "layer": layer, "state": state, "shards": f"{whole}/{cache.shard_count}"} | shape
+                )
     columns = ["stream", "layer", "frames", "dims", "dtype", "bytes", "shards", "state"]
     return pd.DataFrame(rows, columns=columns).astype({"frames": "Int64", "dims": "Int64", "bytes": "Int64"})

@@ -70,7 +70,9 @@ class Parts:
 
     def drop_stale(self, stream_ids: Mapping[str, str]) -> int:
         """Remove what came from a stream that has since been replaced, and what a killed run left half written."""
-        stale = [key for key in self.finished() if any(stream_ids.get(name, own) != own for name, own in key.streams.items())]
+        stale = [
+            key for key in self.finished() if any(stream_ids.get(name, own) != own for name, own in key.streams.items())
+        ]
         for folder in (*(self.folder / key.name for key in stale), *self.folder.glob(".*/")):
             (folder / _KEY_FILE).unlink(missing_ok=True)
             shutil.rmtree(folder)

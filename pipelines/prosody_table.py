@@ -12,7 +12,7 @@ from turnprobe.pipelines.run_folder import PathLike, as_path, write_csv
 
 
 def prosody(audio: PathLike, output: PathLike | None = None, *, channel: int | None = None) -> pd.DataFrame:
-    """Return 100 rows a second of `time`, `f0_hz` (0 where unvoiced) and the 41 features, and write them to `output`."""
+    """Return 100 rows a second of `time`, `f0_hz` (0 if unvoiced) and the 41 features; write them to `output`."""
     file = Audio.open(as_path(audio))
     if channel is None and file.channels > 1:
         say(f"{file.path} has {file.channels} channels; this is channel 0. --channel picks another.")

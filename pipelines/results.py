@@ -76,7 +76,9 @@ def _example_cut(study: Study) -> pd.DataFrame:
     pausing = cuts[cuts["cut"].isin(long_pauses["cut"])]
     choices = (pausing if len(pausing) else cuts).sort_values("frames", kind="stable")
     cut = choices.iloc[len(choices) // 2]
-    outline = pd.DataFrame(cache.read(CONTOURS, "0", cut["cut"]).reshape(-1, len(CONTOUR_COLUMNS)), columns=CONTOUR_COLUMNS)
+    outline = pd.DataFrame(
+        cache.read(CONTOURS, "0", cut["cut"]).reshape(-1, len(CONTOUR_COLUMNS)), columns=CONTOUR_COLUMNS
+    )
     rows_per_frame = len(outline) // cut["frames"]
     labels = design.labels(MAIN_COLLAR)[cache.offsets[cut.name] : cache.offsets[cut.name + 1]]
     time = (np.arange(len(outline)) + 0.5) / (rows_per_frame * FRAME_RATE)

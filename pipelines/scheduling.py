@@ -50,7 +50,7 @@ class Scheduler:
             from distributed import as_completed
 
             with progress(title, len(finished)) as advance:
-                for future in as_completed(self.client.compute(finished)):
+                for future in as_completed(self.client.compute(finished), loop=self.client.loop):
                     future.result()
                     advance(1)
             return
@@ -91,7 +91,9 @@ def scheduler_for(jobs: int | None, address: str | None) -> Iterator[Scheduler]:
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise UserError(f"No Dask scheduler answers at {address}. Check the address, or leave out --scheduler.") from error
+        raise UserError(
+            f"No Dask scheduler answers at {address}. Check the address, or leave out --scheduler."
+        ) from error
     with client:
         client.wait_for_workers(1)
         client.run(_one_blas_thread)

@@ -46,7 +46,9 @@ class Panel:
         scorer = self.scorer(collar)
         rows = []
         for metric in metrics:
-            draws = np.array([scorer.score(metric, *member) for member in zip(outcome.logits, outcome.fires, strict=True)])
+            draws = np.array(
+                [scorer.score(metric, *member) for member in zip(outcome.logits, outcome.fires, strict=True)]
+            )
             scores = Scores(metric, draws[0], draws[1], draws[2 : 2 + SHIFTS], draws[2 + SHIFTS])
             rows += self.gain_rows(scores, scores.refit_variance())
         return pd.DataFrame(rows)

@@ -31,7 +31,9 @@ class Source:
         if text.startswith("prosody/"):
             part = text.removeprefix("prosody/").replace("-", "_")
             if part not in _BANK_PARTS:
-                raise UserError(f"The prosody bank has no part {part!r}. Give a feature, vad, or {', '.join(FAMILIES)}.")
+                raise UserError(
+                    f"The prosody bank has no part {part!r}. Give a feature, vad, or {', '.join(FAMILIES)}."
+                )
             columns = tuple(n for n, name in enumerate(COLUMNS) if name.partition(".")[0] in _BANK_PARTS[part])
             return cls(f"prosody/{part}", "prosody", "0", columns)
         stream, _, layer = text.partition(":")

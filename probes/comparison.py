@@ -119,10 +119,10 @@ class Family:
         fit = detector.fit_additions if tuned else detector.fit_family
         self.members = fit(shared, self._blocks(rows), design.labels(collar)[rows], design.frames.speaker[rows])
 
-        self.platt = np.tile(np.float32([1, 0]), (len(self.members), 1))
+        self.platt = np.tile(np.array([1, 0], dtype=np.float32), (len(self.members), 1))
         if detector.needs_calibration:
             rows = design.balanced_rows(inputs.split.select, collar, _CALIBRATION_FRAMES)
-            self.platt = np.float32([_platt(own, design.labels(collar)[rows]) for own in self.logits(rows)])
+            self.platt = np.array([_platt(own, design.labels(collar)[rows]) for own in self.logits(rows)], np.float32)
         rows = design.rows_of(inputs.split.select)
         positives = self.logits(rows[design.labels(collar)[rows] == 1])
         self.thresholds = np.quantile(positives, 1 - RECALL, axis=1, method="lower", keepdims=True)

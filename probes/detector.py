@@ -53,7 +53,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         if len(classes) < 2:
             raise ValueError("The data hold only one class, and a detector needs frames of both.")
         (alone,) = self.fit_family(features, [], labels, None if groups is None else np.asarray(groups))
-        vars(self).update(vars(alone), classes_=classes)
+        self.__dict__.update(vars(alone), classes_=classes)
         return self
 
     def decision_function(self, X: ArrayLike) -> Floats:

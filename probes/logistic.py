@@ -97,7 +97,7 @@ class LogisticProbe(Detector):
 
     def _tune(self, signed: Floats, folds: Ints, near: _Tuning | None) -> _Tuning:
         held_out = folds == np.arange(folds.max() + 1)[:, None]
-        start = np.zeros((len(held_out), signed.shape[1]))
+        start: Floats = np.zeros((len(held_out), signed.shape[1]))
         if near:
             start[:, : near.fold_coefficients.shape[1]] = near.fold_coefficients
         best = near.step if near else _FIRST_STEP
@@ -111,7 +111,9 @@ class LogisticProbe(Detector):
             found = solve(problems, np.tile(start, (len(steps), 1)), _GOOD_ENOUGH_TO_COMPARE)
             margins = problems.margins(found).reshape(len(steps), *held_out.shape)
             for step, own, own_margins in zip(steps, np.split(found, len(steps)), margins, strict=True):
-                by_fold = [self._score(m[rows], signed[rows, 0] > 0) for m, rows in zip(own_margins, held_out, strict=True)]
+                by_fold = [
+                    self._score(m[rows], signed[rows, 0] > 0) for m, rows in zip(own_margins, held_out, strict=True)
+                ]
                 scores[step], solutions[step] = float(np.mean(by_fold)), own
             for step in steps:
                 if sense * (scores[step] - scores[best]) > _SCORE_TIE:
@@ -140,7 +142,9 @@ class LogisticProbe(Detector):
         )
 
 
-def _problems(signed: Floats, inverse_penalties: Floats, own: Floats | None = None, weights: Floats | None = None) -> Problems:
+def _problems(
+    signed: Floats, inverse_penalties: Floats, own: Floats | None = None, weights: Floats | None = None
+) -> Problems:
     count = len(inverse_penalties)
     own = np.empty((count, 0, len(signed)), dtype=signed.dtype) if own is None else own
     weights = np.ones((count, 1), dtype=signed.dtype) if weights is None else weights

@@ -76,8 +76,9 @@ def solve(problems: Problems, start: Floats, tolerance: float = CONVERGED) -> Fl
     errors, curvature = _derivatives(margins, problems.weights)
     rows = len(problems.shared)
     preconditioner = _Preconditioner(problems, curvature.mean(axis=0))
-    direction, last_descent = np.zeros_like(solution), np.zeros_like(solution)
-    last_decrement = np.full(len(solution), np.inf)
+    direction: Floats = np.zeros_like(solution)
+    last_descent: Floats = np.zeros_like(solution)
+    last_decrement: Floats = np.full(len(solution), np.inf)
 
     for step in range(1, _MOST_STEPS):
         gradient = problems.gradient(solution[active], errors)
@@ -88,7 +89,16 @@ def solve(problems: Problems, start: Floats, tolerance: float = CONVERGED) -> Fl
             problems, active = problems.take(going), active[going]
             margins, curvature, gradient, descent, decrement, direction, last_descent, last_decrement = (
                 values[going]
-                for values in (margins, curvature, gradient, descent, decrement, direction, last_descent, last_decrement)
+                for values in (
+                    margins,
+                    curvature,
+                    gradient,
+                    descent,
+                    decrement,
+                    direction,
+                    last_descent,
+                    last_decrement,
+                )
             )
         if not len(active):
             return solution

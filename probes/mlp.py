@@ -22,7 +22,9 @@ _HELD_OUT_ONE_IN = 5
 class _NetworkSettings(BaseEstimator):
     network_: Network
 
-    def __init__(self, units: int = 64, alpha: float = 1e-3, learning_rate: float = 3e-3, random_state: Any = 0) -> None:
+    def __init__(
+        self, units: int = 64, alpha: float = 1e-3, learning_rate: float = 3e-3, random_state: Any = 0
+    ) -> None:
         self.units = units
         self.alpha = alpha
         self.learning_rate = learning_rate

@@ -34,7 +34,10 @@ def reconstruct(states: Floats, targets: Floats, design: Design, window: int) ->
     inputs = windowed(states, frames, rows, window)
     scale = standardise(inputs)
     seed = int(rng_for(design.seed, "mlp").integers(2**31))
-    regressors = {"mlp": MLPRegressionProbe(random_state=seed), "ridge": RidgeProbe(copy_X=False)}
+    regressors: dict[str, MLPRegressionProbe | RidgeProbe] = {
+        "mlp": MLPRegressionProbe(random_state=seed),
+        "ridge": RidgeProbe(copy_X=False),
+    }
     for regressor in regressors.values():
         regressor.fit(inputs, targets[rows], groups=frames.speaker[rows])
     del inputs

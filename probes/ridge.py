@@ -51,7 +51,9 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
         errors = np.zeros((len(alphas), targets.shape[1]))
         folds = fold_numbers(len(features), groups, self.folds)
         for fold in range(folds.max() + 1) if len(alphas) > 1 and folds.any() else ():
-            errors += _held_out_errors(gram, products, features[folds == fold], targets[folds == fold], len(folds), alphas)
+            errors += _held_out_errors(
+                gram, products, features[folds == fold], targets[folds == fold], len(folds), alphas
+            )
         self.alpha_ = alphas[errors.argmin(axis=0)]
 
         coef = np.empty_like(products)

@@ -9,7 +9,7 @@ from turnprobe.analysis.figures.style import Drawing
 from turnprobe.analysis.tables import MAIN_COLLAR, Results, layer_name, layers_of, where, with_main_detector
 from turnprobe.analysis.verdicts import USEFUL_BITS
 
-_NAMED_FEATURES = 5
+_NAMED_FEATURES = 4
 _MOST_PANELS = 6
 
 
@@ -40,7 +40,9 @@ def r2_by_depth(results: Results) -> Drawing | None:
         axes.grid(axis="y", alpha=0.25)
     panels[0].set(ylabel="R² on new speakers", ylim=(max(min(panels[0].get_ylim()[0], 0), -0.5), 1.03))
     style.legend(figure, results, rows, solid="ridge", dashed="MLP")
-    return Drawing("r2_by_depth", figure, "The higher the line, the more of the prosody bank can be read back from that layer.")
+    return Drawing(
+        "r2_by_depth", figure, "The higher the line, the more of the prosody bank can be read back from that layer."
+    )
 
 
 def r2_map(results: Results) -> Drawing | None:
@@ -55,7 +57,9 @@ def r2_map(results: Results) -> Drawing | None:
     axes.set_yticks(range(len(features)), features, fontsize=8)
     style.label_layers(axes, layers)
     figure.colorbar(image, label="ridge R²", shrink=0.5)
-    return Drawing("r2_map", figure, "A bright cell is a feature that the layer holds, and a dark row is one that no layer does.")
+    return Drawing(
+        "r2_map", figure, "A bright cell is a feature that the layer holds, and a dark row is one that no layer does."
+    )
 
 
 def feature_scatter(results: Results, added: str, reading: str) -> Drawing | None:
@@ -90,24 +94,26 @@ def feature_scatter(results: Results, added: str, reading: str) -> Drawing | Non
     return Drawing(
         "features",
         figure,
-        "Each point is one feature added by itself; one above the dashed line is useful, and if it is also left of "
-        "the median R², it is missing from the encoder.",
+        "Each point is one feature added by itself; a diamond has a real gain that reaches the dashed line, and "
+        "if it is also left of the median R², the encoder lacks it.",
     )
 
 
 def _name_the_largest(axes: style.Axes, gains: pd.DataFrame) -> None:
-    """Stack the names down the right side, so that none covers another."""
-    largest = gains.dropna(subset="x").nlargest(_NAMED_FEATURES, "value")
-    left, right = axes.get_xlim()
-    axes.set_xlim(left, right + 0.2 * (right - left))
-    for place, (name, row) in enumerate(largest.iterrows()):
+    """Put each name beside its point, and higher where a lower name is in the way."""
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    line = 0.055 * (top - bottom)
+    height = max(gains["value"].median(), USEFUL_BITS) + line / 2
+    for name, row in gains.dropna(subset="x").nlargest(_NAMED_FEATURES, "value")[::-1].iterrows():
+        height = max(height + line, row["value"] + line / 2)
+        side = 1 if row["x"] < (left + right) / 2 else -1
         axes.annotate(
             str(name),
             (row["x"], row["value"]),
-            (1.0, 0.97 - 0.06 * place),
-            textcoords="axes fraction",
-            ha="right",
+            (row["x"] + 0.03 * side * (right - left), height),
+            ha="left" if side > 0 else "right",
             va="center",
             fontsize=8,
-            arrowprops={"arrowstyle": "-", "color": style.GREY, "lw": 0.5, "relpos": (0, 0.5)},
+            arrowprops={"arrowstyle": "-", "color": style.INK, "lw": 0.4, "relpos": (float(side < 0), 0.5)},
         )
+    axes.set_ylim(bottom, max(top, height + line))

@@ -27,7 +27,7 @@ def similarity_to_prosody(results: Results) -> Drawing | None:
     return Drawing(
         "similarity_to_prosody",
         figure,
-        "The further a solid line lies above its dashed chance floor, the more that layer shares with the prosody bank.",
+        "The further a solid line lies above its dashed chance floor, the more that layer shares with prosody.",
     )
 
 

@@ -65,10 +65,14 @@ def draw_by_depth(
     axes: Axes, results: Results, rows: pd.DataFrame, value: str = "value", dashed: bool = False, band: bool = True
 ) -> None:
     for encoder, own in series(results, rows):
-        look = look_of(results, encoder) | ({"linestyle": "--", "markerfacecolor": "white"} if dashed else {})
+        look: dict[str, Any] = look_of(results, encoder) | (
+            {"linestyle": "--", "markerfacecolor": "white"} if dashed else {}
+        )
         axes.plot(own["depth"], own[value], **look)
         if band and len(own) > 1:
-            axes.fill_between(own["depth"], own["low"], own["high"], color=look["color"], alpha=0.1 if dashed else 0.2, lw=0)
+            axes.fill_between(
+                own["depth"], own["low"], own["high"], color=look["color"], alpha=0.1 if dashed else 0.2, lw=0
+            )
         elif band:
             axes.vlines(own["depth"], own["low"], own["high"], color=look["color"], alpha=0.4)
 
@@ -88,7 +92,9 @@ def label_depths(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 
 def legend(figure: Figure, results: Results, rows: pd.DataFrame, solid: str = "", dashed: str = "") -> None:
     handles = [Line2D([], [], label=name, **look_of(results, name)) for name in drawn_encoders(rows)]
-    handles += [Line2D([], [], color=GREY, ls=style, label=text) for style, text in (("-", solid), ("--", dashed)) if text]
+    handles += [
+        Line2D([], [], color=GREY, ls=style, label=text) for style, text in (("-", solid), ("--", dashed)) if text
+    ]
     figure.legend(handles=handles, loc="outside upper center", ncols=min(len(handles), 4))
 
 

@@ -42,7 +42,9 @@ def assign_channels(recording: Recording) -> Recording:
     if None not in everyone and (len(everyone) > 1 or len(named) == 1):
         if len(everyone) > 1 and _all_carry_one_signal(overall):
             return _on_channels(recording, mixed)
-        if all(p.max() > _WRONG_CHANNEL_RATIO * p[list(named[speaker])].max() for speaker, p in power.items()):
+        if all(
+            p.max() > _WRONG_CHANNEL_RATIO * p[np.array(list(named[speaker]))].max() for speaker, p in power.items()
+        ):
             if len(named) == 1 and not recording.is_clip:
                 return _on_channels(recording, mixed)
             raise RecordingError(

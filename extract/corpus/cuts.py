@@ -232,7 +232,7 @@ class Cutter:
 def _spread(items: Iterable[Item], speaker_and_name: Callable[[Item], tuple[str, str]]) -> list[Item]:
     """Order items at random, one from each speaker before a second from any."""
     taken: dict[str, int] = defaultdict(int)
-    ranked = []
+    ranked: list[tuple[int, int, Item]] = []
     for item in sorted(items, key=lambda item: rng_for("sample", speaker_and_name(item)[1]).random()):
         speaker = speaker_and_name(item)[0]
         ranked.append((taken[speaker], len(ranked), item))

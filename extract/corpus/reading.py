@@ -21,7 +21,9 @@ def read_corpus(path: Path, findings: Findings) -> Corpus:
     corpus = _read_folder(path, findings) if path.is_dir() else _read_file(path, findings)
     if not corpus.recordings:
         faults = list(findings.skipped.values())
-        raise UserError(f"{path} has no usable recording. " + (f"The first fault:\n{faults[0]}" if faults else _EXPECTED))
+        raise UserError(
+            f"{path} has no usable recording. " + (f"The first fault:\n{faults[0]}" if faults else _EXPECTED)
+        )
     return replace(corpus, recordings=sorted(corpus.recordings, key=lambda recording: recording.name))
 
 

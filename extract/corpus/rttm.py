@@ -105,7 +105,9 @@ def _read_regions(uems: list[Path]) -> dict[str, list[tuple[float, float]]]:
 
 def _choose_audio(name: str, candidates: list[Path], rttm: Path, source: str) -> Path:
     if not candidates:
-        raise RecordingError(f"{source}: there is no audio for {name}. Put {name}.wav, or a FLAC, in the corpus folder.")
+        raise RecordingError(
+            f"{source}: there is no audio for {name}. Put {name}.wav, or a FLAC, in the corpus folder."
+        )
     exact = [path for path in candidates if name in (composed(path.stem), composed(path.name))] or candidates
     nearest = [path for path in exact if path.parent == rttm.parent] or exact
     if len(nearest) > 1:

@@ -40,5 +40,7 @@ def _speech_in(recording: Recording, segment: Segment) -> list[tuple[float, floa
     """Return the whole spans of speech that overlap a segment."""
     origin = max(segment.start - _CONTEXT_SECONDS, 0.0)
     samples = recording.audio.read(origin, segment.end + _CONTEXT_SECONDS)[:, segment.channel]
-    spans = [(round(origin + start, 3), round(origin + end, 3)) for start, end in speech_spans(samples, recording.audio.rate)]
+    spans = [
+        (round(origin + start, 3), round(origin + end, 3)) for start, end in speech_spans(samples, recording.audio.rate)
+    ]
     return [(start, end) for start, end in spans if start < segment.end and end > segment.start]

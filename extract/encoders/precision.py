@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from turnprobe.extract.encoders import cpu_kernels
 from turnprobe.extract.encoders.protocol import Encoder
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Floats
@@ -57,7 +58,8 @@ def refine(
 ) -> tuple[Precision, float, bool]:
     """Return parts to float32, where the error jumps most, until every layer is close enough.
 
-    `cosines_at` gives (cuts, layers). Returns the precision reached, its worst layer's cosine, and whether that is good enough.
+    `cosines_at` gives (cuts, layers). Return the precision reached, its worst layer's cosine, and whether that
+    is good enough.
     """
     while True:
         errors = 1 - cosines_at(precision)
@@ -85,7 +87,7 @@ class Caster:
             if isinstance(module, nn.Linear | nn.Conv1d)
             for weight in module.parameters(recurse=False)
         }
-        self._guarded: set[nn.Module] = set()
+        self._rerouted: dict[nn.Module, Callable[..., Any]] = {}
         self.precision = Precision()
         encoder.model.to(device)
 
@@ -95,11 +97,14 @@ class Caster:
         exact_weights = {weight for module in exact for weight in module.parameters(recurse=False)}
         for weight, original in self._originals.items():
             weight.data = original.to(self._device, torch.float32 if weight in exact_weights else self._dtype)
-        for module in self._guarded:
+        for module in self._rerouted:
             del module.forward
-        for module in exact:
-            module.forward = partial(self._in_float32, module.forward)
-        self._guarded = exact
+        self._rerouted = {module: partial(self._in_float32, module.forward) for module in exact}
+        if self._device.type == "cpu" and precision.dtype == "bfloat16" and cpu_kernels.AVAILABLE:
+            rounded = (module for module in self._within(self._parts) - exact if isinstance(module, nn.Linear))
+            self._rerouted |= {module: cpu_kernels.packed_linear(module) for module in rounded}
+        for module, forward in self._rerouted.items():
+            module.forward = forward
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -127,7 +127,9 @@ class Runner:
         for layer, frames in states.items():
             timing = self.encoder.timing(layer)
             if timing not in members:
-                members[timing] = [torch.from_numpy(a).to(self.device) for a in timing.members(len(frames), grid_frames)]
+                members[timing] = [
+                    torch.from_numpy(a).to(self.device) for a in timing.members(len(frames), grid_frames)
+                ]
             indices, weights = members[timing]
             pooled[layer] = (frames[indices] * weights[..., None]).sum(dim=1)
         peaks = torch.stack([frames.abs().max() for frames in pooled.values()]).tolist()

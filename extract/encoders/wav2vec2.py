@@ -1,8 +1,9 @@
 """The wav2vec2 family: wav2vec2, HuBERT, WavLM, data2vec-audio and w2v-BERT."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
+from turnprobe.extract.encoders import cpu_kernels
 from turnprobe.extract.encoders.protocol import FRONT_END, States, block_parts
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
@@ -18,6 +20,9 @@ MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "wav2vec2-bert")
 
 _BERT_WINDOW_MS, _BERT_HOP_MS = 25, 10
 _CPU_PIECE_FRAMES = 100
+
+# WavLM's own attention sets this off, and is right all the same.
+warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
 
 
 class Wav2Vec2:
@@ -33,8 +38,12 @@ class Wav2Vec2:
         for module in model.modules():
             if parametrize.is_parametrized(module, "weight"):
                 parametrize.remove_parametrizations(module, "weight")
-        for layer in () if self._reads_mel else model.feature_extractor.conv_layers[1:]:
+        later = [] if self._reads_mel else model.feature_extractor.conv_layers[1:]
+        for layer in later:
             layer.conv.weight.data = layer.conv.weight.mT.contiguous().mT  # Channels last is twice as fast.
+        plain = [layer.conv for layer in later if not hasattr(layer, "layer_norm")]
+        fusable = cpu_kernels.AVAILABLE and plain and model.config.feat_extract_activation == "gelu"
+        self._packed = [cpu_kernels.packed_convolution_and_gelu(conv) for conv in plain] if fusable else []
 
     def dims(self, layer: str) -> int:
         return self.model.config.hidden_size
@@ -86,7 +95,7 @@ class Wav2Vec2:
         frames = self._features(samples)
         with torch.autocast(frames.device.type, enabled=False):
             if not self._reads_mel:
-                frames = _convolve(self.model.feature_extractor.conv_layers, frames, *self._field_and_hop())
+                frames = self._convolve(frames)
             projected = self.model.feature_projection(frames[None])
         hidden = projected[0] if isinstance(projected, tuple) else projected
         if not self._reads_mel:
@@ -94,6 +103,24 @@ class Wav2Vec2:
             if "StableLayerNorm" not in type(self.model.encoder).__name__:
                 hidden = self.model.encoder.layer_norm(hidden)
         return hidden[0]
+
+    def _convolve(self, waveform: Tensor) -> Tensor:
+        """Return the feature encoder's (frames, channels). On a CPU it goes in pieces that stay in cache."""
+        first, *later = self.model.feature_extractor.conv_layers
+        (field, hop), (kernel,), (stride,) = self._field_and_hop(), first.conv.kernel_size, first.conv.stride
+        patches, weight, bias, norm = _first_convolution(first, waveform.unfold(0, kernel, stride))
+        steps = (waveform.is_cpu and self._packed) or [partial(_eager_convolution, layer) for layer in later]
+        count = (len(waveform) - field) // hop + 1
+        size = _CPU_PIECE_FRAMES if waveform.is_cpu else count
+        pieces = []
+        for start in range(0, count, size):
+            samples = (min(size, count - start) - 1) * hop + field
+            own = patches[start * hop // stride :][: (samples - kernel) // stride + 1]
+            frames = first.activation(norm(functional.linear(own, weight, bias)))
+            for step in steps:
+                frames = step(frames)
+            pieces.append(frames.float())
+        return torch.cat(pieces)
 
     def _blocks(self, hidden: Tensor, real: Tensor, depth: int) -> Iterator[Tensor]:
         encoder = self.model.encoder
@@ -111,26 +138,12 @@ class Wav2Vec2:
             yield hidden
 
 
-def _convolve(conv_layers: Any, waveform: Tensor, field: int, hop: int) -> Tensor:
-    """Run the feature encoder, and return (frames, channels). On a CPU it goes in pieces that stay in cache."""
-    first, stride = conv_layers[0], conv_layers[0].conv.stride[0]
-    patches = waveform.unfold(0, first.conv.kernel_size[0], stride)
-    patches, weight, bias, norm = _first_convolution(first, patches)
-    count = (len(waveform) - field) // hop + 1
-    step = _CPU_PIECE_FRAMES if waveform.is_cpu else count
-    pieces = []
-    for start in range(0, count, step):
-        samples = (min(step, count - start) - 1) * hop + field
-        own = patches[start * hop // stride :][: (samples - patches.shape[1]) // stride + 1]
-        frames = norm(functional.linear(own, weight, bias))
-        for before, layer in pairwise(conv_layers):
-            conv = layer.conv
-            image = before.activation(frames.to(conv.weight.dtype)).T[None, :, None]
-            frames = functional.conv2d(image, conv.weight[:, :, None], conv.bias, (1, *conv.stride))[0, :, 0].T
-            if hasattr(layer, "layer_norm"):
-                frames = layer.layer_norm(frames.float())
-        pieces.append(frames.float())
-    return conv_layers[-1].activation(torch.cat(pieces))
+def _eager_convolution(layer: Any, frames: Tensor) -> Tensor:
+    """Run one layer of the feature encoder on (frames, channels), the order that is fastest."""
+    conv = layer.conv
+    image = frames.to(conv.weight.dtype).T[None, :, None]
+    frames = functional.conv2d(image, conv.weight[:, :, None], conv.bias, (1, *conv.stride))[0, :, 0].T
+    return layer.activation(layer.layer_norm(frames.float()) if hasattr(layer, "layer_norm") else frames)
 
 
 def _first_convolution(layer: Any, patches: Tensor) -> tuple[Tensor, Tensor, Tensor | None, nn.Module]:

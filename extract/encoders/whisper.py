@@ -58,7 +58,9 @@ class Whisper:
 
     def reference(self, samples: Floats) -> States:
         hidden = self.model(self._log_mel([samples]), output_hidden_states=True).hidden_states
-        return {layer: states[0, : self._frame_count(samples)] for layer, states in zip(self.layers, hidden, strict=True)}
+        return {
+            layer: states[0, : self._frame_count(samples)] for layer, states in zip(self.layers, hidden, strict=True)
+        }
 
     def _frame_count(self, samples: Floats) -> int:
         return math.ceil(len(samples) / self._hop)

@@ -9,7 +9,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal
 
 from turnprobe.extract.frames import Bools, Floats
-from turnprobe.extract.prosody.windows import ROW_RATE, change, delayed, latest, rows_in, window_max, window_mean, window_min
+from turnprobe.extract.prosody.windows import (
+    ROW_RATE,
+    change,
+    delayed,
+    latest,
+    rows_in,
+    window_max,
+    window_mean,
+    window_min,
+)
 
 # 0 to 4 kHz, so that telephone and wideband audio are comparable.
 RATE = 8000
@@ -135,4 +144,6 @@ def _is_voiced(strength: Floats, level_db: Floats, low_level_db: Floats) -> Bool
 
 def _is_loud(level_db: Floats) -> Bools:
     noise_floor = np.maximum(window_min(level_db, 3.0), _SILENT_DB)
-    return level_db > np.maximum(noise_floor + _SPEECH_ABOVE_NOISE_DB, window_max(level_db, 3.0) - _SPEECH_BELOW_PEAK_DB)
+    return level_db > np.maximum(
+        noise_floor + _SPEECH_ABOVE_NOISE_DB, window_max(level_db, 3.0) - _SPEECH_BELOW_PEAK_DB
+    )

@@ -40,7 +40,7 @@ def spectral_features(analysis: Analysis) -> dict[str, Floats]:
 def _contrasts(magnitude: Floats) -> list[Floats]:
     """librosa's spectral contrast, without its clipping against the loudest row of the whole file."""
     firsts = np.maximum(np.searchsorted(FREQUENCIES, CONTRAST_EDGES_HZ) - 1, 0)
-    contrasts = []
+    contrasts: list[Floats] = []
     for band in np.split(magnitude, firsts[1:], axis=1):
         ordered = np.sort(band, axis=1)
         extremes = max(round(0.02 * band.shape[1]), 1)

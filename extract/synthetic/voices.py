@@ -31,7 +31,9 @@ class Voice:
 
     def say(self, words: str, ends_turn: bool, rng: Generator) -> Floats:
         """Return the phrase from its first sound to its last. A turn's end falls and lengthens; others stay level."""
-        sound = parselmouth.Sound(_audible(call(self._synthesiser, "To Sound", words, False)[-1].values[0]), SAMPLE_RATE)
+        sound = parselmouth.Sound(
+            _audible(call(self._synthesiser, "To Sound", words, False)[-1].values[0]), SAMPLE_RATE
+        )
         end = sound.duration
         ending = max(end - _ENDING_SECONDS, end / 3)
         manipulation = call(sound, "To Manipulation", 0.01, *_PITCH_RANGE_HZ)

@@ -58,7 +58,9 @@ def _pause_false_alarms(study: Study, panel: Panel, fires: Bools) -> Floats:
     cut = pd.Index(cache.cuts["cut"]).get_indexer(pauses["cut"])
     origin = cache.cuts["start"].to_numpy()[cut]
     first, last = (
-        np.minimum(cache.offsets[cut] + np.ceil((pauses[edge].to_numpy() - origin) * FRAME_RATE - 0.5), cache.offsets[cut + 1]).astype(int)
+        np.minimum(
+            cache.offsets[cut] + np.ceil((pauses[edge].to_numpy() - origin) * FRAME_RATE - 0.5), cache.offsets[cut + 1]
+        ).astype(int)
         for edge in ("start", "end")
     )
     firing, speaker = np.zeros(cache.offsets[-1]), np.full(cache.offsets[-1], -1)

@@ -48,7 +48,14 @@ def usable(design: Design, collar: str) -> bool:
 
 
 def comparison_key(study: Study, kind: str, layer: Source, added: Source, detector: str, collar: str) -> Key:
-    order = [added.label != "prosody", added.label, *study.place(layer), detector, collar != MAIN_COLLAR, collar.zfill(3)]
+    order = [
+        added.label != "prosody",
+        added.label,
+        *study.place(layer),
+        detector,
+        collar != MAIN_COLLAR,
+        collar.zfill(3),
+    ]
     columns = {"encoder": layer.stream, "layer": layer.layer, "added": added.label, "reading": "offline"}
     return study.key(kind, [layer, added, *study.given], order, **columns, detector=detector, collar=collar)
 
@@ -56,7 +63,9 @@ def comparison_key(study: Study, kind: str, layer: Source, added: Source, detect
 def comparison_job(study: Study, layer: Source, added: Source, steps: list, finish: partial) -> Job:
     fit_columns = 4 * study.dims_of(layer, *study.given) + 3 * (SHIFTS + 2) * study.dims_of(added)
     step_bytes = 4 * MOST_FIT_FRAMES * fit_columns + study.size_of(added)
-    return Job(partial(_load, study, layer, added), steps, finish, study.size_of(layer, added, *study.given), step_bytes)
+    return Job(
+        partial(_load, study, layer, added), steps, finish, study.size_of(layer, added, *study.given), step_bytes
+    )
 
 
 def inputs_for(design: Design, split: int, loaded: Loaded) -> Inputs:

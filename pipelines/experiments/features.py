@@ -35,7 +35,9 @@ def plan(study: Study, request: Request) -> list[Job]:
                 if not study.parts.has(key):
                     splits = range(len(study.design.splits))
                     steps = [partial(_fit, study, key, list(features.values()), split) for split in splits]
-                    jobs.append(comparison_job(study, layer, added, steps, partial(_finish, study, key, list(features))))
+                    jobs.append(
+                        comparison_job(study, layer, added, steps, partial(_finish, study, key, list(features)))
+                    )
     return jobs
 
 
@@ -51,14 +53,18 @@ def few_enough(study: Study, request: Request, part: str) -> list[Source]:
 
 
 def _fit(study: Study, key: Key, features: list[Ints], split: int, loaded: Loaded) -> list[tuple[Floats, Floats]]:
-    return scan_logits(inputs_for(study.design, split, loaded), key.columns["detector"], key.columns["collar"], features)
+    return scan_logits(
+        inputs_for(study.design, split, loaded), key.columns["detector"], key.columns["collar"], features
+    )
 
 
 def _finish(study: Study, key: Key, names: list[str], by_split: list[list[tuple[Floats, Floats]]]) -> None:
     study.parts.save(key, features=scan_table(Panel(study.design), key.columns["collar"], names, by_split))
 
 
-def scan_table(panel: Panel, collar: str, names: list[str], by_split: list[list[tuple[Floats, Floats]]]) -> pd.DataFrame:
+def scan_table(
+    panel: Panel, collar: str, names: list[str], by_split: list[list[tuple[Floats, Floats]]]
+) -> pd.DataFrame:
     from statsmodels.stats.multitest import multipletests
 
     draws = len(panel.draws)

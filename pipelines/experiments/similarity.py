@@ -39,7 +39,9 @@ def plan(study: Study, request: Request) -> list[Job]:
             loaded_bytes = study.dims_of(*layers) * (4 * (MOST_FIT_FRAMES + MOST_REPORTED_FRAMES) + 16 * widest)
             loaded_bytes += max(map(study.size_of, layers))
             step_bytes = 32 * widest * MOST_FIT_FRAMES
-            jobs.append(Job(partial(_load, study, layers), steps, partial(_finish, study, key), loaded_bytes, step_bytes))
+            jobs.append(
+                Job(partial(_load, study, layers), steps, partial(_finish, study, key), loaded_bytes, step_bytes)
+            )
     return jobs
 
 

@@ -1,0 +1,65 @@
+PYTHON ?= python3
+DEMO := runs/demo
+CORPUS = $(DEMO)/corpus
+ENCODER = openai/whisper-tiny
+RUN = $(DEMO)
+ARGS =
+
+BIN := .venv/bin
+TURNPROBE := $(BIN)/turnprobe
+FOLDERS := extract probes analysis recognizers pipelines
+
+# Paths reach the shell as variables, so that spaces, quotes and $ in them stay text.
+export TURNPROBE_CORPUS := $(if $(filter file,$(origin CORPUS)),$(CORPUS),$(value CORPUS))
+export TURNPROBE_RUN := $(if $(filter file,$(origin RUN)),$(RUN),$(value RUN))
+export TURNPROBE_ENCODER := $(value ENCODER)
+unexport CORPUS RUN ENCODER
+
+.PHONY: help install demo extract probe test lint bench calibrate
+
+help:
+	@echo "make demo                                 a synthetic corpus, from audio to report"
+	@echo "make extract CORPUS=… ENCODER=… RUN=…     cache every layer, fbank and prosody"
+	@echo "make probe RUN=…                          probe and report; both take ARGS=…"
+	@echo "make test, make bench, make calibrate"
+
+install: .venv/.installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.installed-%: .venv/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	@touch $@
+
+demo: install
+	@$(TURNPROBE) demo "$$TURNPROBE_RUN"
+
+extract: install
+	@if [ "$$TURNPROBE_CORPUS" = $(DEMO)/corpus ]; then $(TURNPROBE) demo $(DEMO) --corpus-only >/dev/null; fi
+	@$(TURNPROBE) extract "$$TURNPROBE_CORPUS" "$$TURNPROBE_RUN" $${TURNPROBE_ENCODER:+--encoder "$$TURNPROBE_ENCODER"} $(ARGS)
+
+probe: install
+	@$(TURNPROBE) probe "$$TURNPROBE_RUN" $(ARGS)
+
+test: lint
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# mypy does not follow the package-dir mapping, so the folders are linked into one package for it.
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@mkdir -p build/typecheck/turnprobe
+	@for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typecheck/turnprobe/$$folder; done
+	MYPYPATH=build/typecheck $(BIN)/mypy -p turnprobe
+	$(BIN)/lint-imports --no-logo
+
+bench: .venv/.installed-bench
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+calibrate: install
+	@$(BIN)/python -m benchmarks.calibration $(ARGS)

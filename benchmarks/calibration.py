@@ -1,0 +1,98 @@
+"""`make calibrate`: how often the verdicts find timing that is not there, and timing that is."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from scipy.optimize import brentq
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.preprocessing import SplineTransformer
+from tqdm import tqdm
+
+from benchmarks.simulation import WITHOUT_TIMING, simulate
+from turnprobe.analysis.verdicts import VERDICT_KEYS, verdict_table
+from turnprobe.extract.frames import rng_for
+from turnprobe.pipelines.experiments.curve import inputs_for
+from turnprobe.pipelines.scoring import Panel
+from turnprobe.probes.comparison import DETECTORS, Family, Outcome, make_detector
+from turnprobe.probes.design import PROTOCOLS, Design
+from turnprobe.probes.labels import DROPPED, MAIN_COLLAR, collar_labels
+
+PLANTED_BITS = 0.01
+
+
+def strength_worth(bits: float) -> float:
+    """Find, with scikit-learn on one large corpus, the timing that adds this much to layer and clock."""
+    corpus = simulate(1500, rng_for("strength"))
+    labels = collar_labels(corpus.frames, MAIN_COLLAR)
+    kept = labels != DROPPED
+    clock = SplineTransformer(n_knots=5, knots="quantile").fit_transform(np.log1p(corpus.frames.position)[:, None])
+    weights = 1 / np.bincount(labels[kept])[labels[kept]]
+
+    def cross_entropy(*parts: np.ndarray) -> float:
+        features = np.hstack(parts)[kept]
+        model = LogisticRegression(solver="newton-cholesky", class_weight="balanced").fit(features, labels[kept])
+        return log_loss(labels[kept], model.predict_proba(features), sample_weight=weights) / np.log(2)
+
+    alone = cross_entropy(corpus.layer, clock)
+
+    def shortfall(strength: float) -> float:
+        return alone - cross_entropy(corpus.layer, clock, corpus.added("timing", rng_for("timing"), strength)) - bits
+
+    return brentq(shortfall, 0.05, 1.5, xtol=1e-3)
+
+
+def trial(speakers: int, number: int, strength: float, protocol: str, detectors: Sequence[str] = DETECTORS) -> dict:
+    """Take one simulated corpus through the code that `probe` runs. With no strength, kinds take turns."""
+    rng = rng_for("calibration", speakers, number, strength > 0)
+    corpus = simulate(speakers, rng)
+    kinds = "timing+noise" if strength else WITHOUT_TIMING[number % len(WITHOUT_TIMING)]
+    loaded = [corpus.layer], corpus.added(kinds, rng, strength)
+    design = Design(corpus.frames, PROTOCOLS[protocol], seed=number)
+    panel, splits = Panel(design), [inputs_for(design, split, loaded) for split in range(len(design.splits))]
+    tables = {}
+    for name in detectors:
+        outcome = Outcome.join(
+            [Family(inputs, make_detector(name, design), MAIN_COLLAR).outcome() for inputs in splits]
+        )
+        tables[name] = panel.comparison_table(outcome, MAIN_COLLAR, metrics=("bits",))
+    bits = pd.concat(tables, names=["detector"]).reset_index().assign(**dict.fromkeys(VERDICT_KEYS, ""))
+    corrected = bits[bits["quantity"] == "gain_corrected"].set_index("detector")
+    misses = (corrected["low"] > 0) | (corrected["high"] < 0)
+    return {
+        "protocol": protocol,
+        "planted": "timing" if strength else "nothing",
+        "speakers": speakers,
+        "kinds": kinds,
+        "helps": verdict_table(bits, panel.size)["verdict"].iloc[0] == "helps",
+        **{f"excludes 0, {name}": misses[name] for name in detectors},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpora", type=int, default=200, help="how many to simulate for each row")
+    parser.add_argument("--speakers", type=int, nargs="+", default=[12, 40, 200])
+    options = parser.parse_args()
+    cases = [(speakers, 0.0) for speakers in options.speakers] + [(max(options.speakers), strength_worth(PLANTED_BITS))]
+    tasks = [
+        delayed(trial)(speakers, number, strength, protocol)
+        for number in range(options.corpora)
+        for speakers, strength in cases
+        for protocol in PROTOCOLS
+    ]
+    found = Parallel(n_jobs=-1, return_as="generator")(tasks)
+    trials = pd.DataFrame(tqdm(found, total=len(tasks), mininterval=1 if sys.stderr.isatty() else 60))
+    shares = trials.drop(columns="kinds").groupby(["protocol", "planted", "speakers"]).mean()
+    print(f"Percent of {options.corpora} corpora each; timing is worth {PLANTED_BITS} bits.")
+    print((100 * shares).round(1).to_string(), end="\n\nPercent called `helps` with no timing, by what was added:\n")
+    untimed = trials[trials["planted"] == "nothing"]
+    print((100 * untimed.pivot_table("helps", "kinds", "protocol")).round(1).to_string())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+"""The baseline for probing: the strict protocol as plain scikit-learn loops, spread over the cores by joblib.
+
+It shares turnprobe's splits, frames and shifts, so that the two can be compared value for value. It computes no
+intervals and draws no figures, which counts in its favour.
+"""
+
+import copy
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, Ridge
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import GroupKFold
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.preprocessing import SplineTransformer, StandardScaler
+
+from turnprobe.extract.frames import Floats, Ints, rng_for
+from turnprobe.probes import reconstruction, ridge
+from turnprobe.probes.controls import shifted_rows
+from turnprobe.probes.design import SHIFTS, Design
+from turnprobe.probes.labels import DROPPED
+from turnprobe.probes.splits import Split
+
+PENALTY_GRID = np.logspace(-4, 2, 13)
+TOLERANCE = 1e-6  # scikit-learn's default is 1e-4, which leaves errors of a fifth of a useful gain
+
+
+class PlainSplit:
+    """One layer under one split."""
+
+    def __init__(
+        self, design: Design, split: Split, states: Floats, added: Floats, tolerance: float = TOLERANCE
+    ) -> None:
+        self.design, self.split, self.tolerance = design, split, tolerance
+        frames = design.frames
+        elapsed = np.log1p(frames.position)[:, None]
+        spline = SplineTransformer(n_knots=5, knots="quantile").fit(elapsed[design.rows_of(split.fit)])
+        self.alone = np.hstack([states, spline.transform(elapsed)], dtype=states.dtype)
+
+        rows = design.whole_cut_rows(split.fit, 40_000)
+        held, extra = (StandardScaler().fit(values[rows]).transform(values) for values in (self.alone, added))
+        model = Ridge(alpha=1e-3 * len(rows), fit_intercept=False)
+        model.fit(*(values[rows] - self._cut_means(values)[rows] for values in (held, extra)))
+        residual = extra - model.predict(held).reshape(extra.shape)
+        shifts = [shifted_rows(frames.cut_lengths, rng_for(design.seed, "shift", n)) for n in range(SHIFTS)]
+        self.versions = [residual, *(residual[order] for order in shifts), self._cut_means(residual)]
+
+    def _cut_means(self, values: Floats) -> Floats:
+        lengths = self.design.frames.cut_lengths
+        means = [cut.mean(axis=0) for cut in np.split(values, np.cumsum(lengths)[:-1])]
+        return np.repeat(means, lengths, axis=0)
+
+    def family(self, detector: str, collar: str, columns: Ints | slice = slice(None)) -> list[Floats]:
+        """Return the reported probabilities of alone, joint and each control."""
+        self._prepare(collar)
+        blocks = [self.scaled[:, :0], *(version[:, columns] for version in self.versions)]
+        if detector == "mlp":
+            return [self._mlp(block) for block in blocks]
+        alone, joint = self._tuned(blocks[0]), self._tuned(blocks[1])
+        return [self._logistic(blocks[0], alone), *(self._logistic(block, joint) for block in blocks[1:])]
+
+    def scan(self, collar: str, features: Sequence[Ints]) -> list[Floats]:
+        self._prepare(collar)
+        penalty = self._tuned(self.versions[0])
+        blocks = [self.scaled[:, :0], *(version[:, own] for own in features for version in self.versions[:-1])]
+        return [self._logistic(block, penalty) for block in blocks]
+
+    def _prepare(self, collar: str) -> None:
+        self.collar, self.labels = collar, self.design.labels(collar)
+        self.rows = self.design.balanced_rows(self.split.fit, collar)
+        self.scaled = StandardScaler().fit(self.alone[self.rows]).transform(self.alone)
+        self.speakers = self.design.frames.speaker[self.rows]
+
+    def _at(self, rows: Ints, block: Floats) -> Floats:
+        return np.hstack([self.scaled[rows], block[rows]])
+
+    def _tuned(self, block: Floats) -> float:
+        folds = list(GroupKFold(4).split(self.rows, groups=self.speakers))
+
+        def score(model: LogisticRegression, features: Floats, labels: Ints) -> float:
+            return -balanced_bits(labels, model.predict_proba(features)[:, 1])
+
+        search = LogisticRegressionCV(
+            Cs=PENALTY_GRID,
+            cv=folds,
+            scoring=score,
+            max_iter=1000,
+            refit=False,
+            l1_ratios=(0,),
+            use_legacy_attributes=False,
+        )
+        scores = search.fit(self._at(self.rows, block), self.labels[self.rows]).scores_
+        return PENALTY_GRID[scores.mean(axis=0).argmax()]
+
+    def _logistic(self, block: Floats, penalty: float) -> Floats:
+        model = LogisticRegression(C=penalty, tol=self.tolerance, max_iter=20_000)
+        model.fit(self._at(self.rows, block), self.labels[self.rows])
+        return model.predict_proba(self._at(self.design.rows_of(self.split.report), block))[:, 1]
+
+    def _mlp(self, block: Floats) -> Floats:
+        features, labels = self._at(self.rows, block), self.labels[self.rows]
+        fitting, stopping = list(GroupKFold(5).split(self.rows, groups=self.speakers))[-1]
+        model, best, best_loss, waited = MLPClassifier((64,), alpha=0.2, random_state=0), None, np.inf, 0
+        while waited < 5:
+            model.partial_fit(features[fitting], labels[fitting], classes=[0, 1])
+            loss = log_loss(labels[stopping], model.predict_proba(features[stopping]), labels=[0, 1])
+            best, best_loss, waited = (
+                (copy.deepcopy(model), loss, 0) if loss < best_loss - 1e-4 else (best, best_loss, waited + 1)
+            )
+        rows = self.design.balanced_rows(self.split.select, self.collar, 10_000)
+        calibrated = CalibratedClassifierCV(FrozenEstimator(best)).fit(self._at(rows, block), self.labels[rows])
+        return calibrated.predict_proba(self._at(self.design.rows_of(self.split.report), block))[:, 1]
+
+
+def balanced_bits(labels: Ints, probabilities: Floats) -> float:
+    weights = 1 / np.bincount(labels)[labels]
+    return log_loss(labels, probabilities.astype(np.float64), sample_weight=weights, labels=[0, 1]) / np.log(2)
+
+
+def scores(design: Design, collar: str, by_split: list[list[Floats]]) -> Floats:
+    """Return (members, 2): bits and AUC over all splits."""
+    labels = design.labels(collar)[design.reported_rows()]
+    kept = labels != DROPPED
+    members = (np.concatenate(member)[kept] for member in zip(*by_split, strict=True))
+    return np.array([(balanced_bits(labels[kept], own), roc_auc_score(labels[kept], own)) for own in members])
+
+
+def reconstruct(design: Design, states: Floats, targets: Floats, window: int) -> float:
+    """Return the ridge's median R², having also fitted the MLP."""
+    split, frames = design.splits[0], design.frames
+    rows, reported = design.sampled_rows(split.fit, reconstruction.MOST_FIT_FRAMES), design.rows_of(split.report)
+    scaler = StandardScaler()
+    inputs = scaler.fit_transform(reconstruction.windowed(states, frames, rows, window))
+    unseen = scaler.transform(reconstruction.windowed(states, frames, reported, window))
+    wanted, alphas = targets[rows], np.array(ridge.PENALTIES_PER_ROW) * len(rows)
+    errors = np.zeros((len(alphas), targets.shape[1]))
+    with warnings.catch_warnings(action="ignore"):
+        for fitting, testing in GroupKFold(4).split(rows, groups=frames.speaker[rows]):
+            for place, alpha in enumerate(alphas):
+                guess = Ridge(alpha).fit(inputs[fitting], wanted[fitting]).predict(inputs[testing])
+                errors[place] += np.square(guess - wanted[testing]).sum(axis=0)
+        chosen, guess = errors.argmin(axis=0), np.empty((len(reported), targets.shape[1]))
+        for place in set(chosen):
+            own = chosen == place
+            guess[:, own] = Ridge(alphas[place]).fit(inputs, wanted[:, own]).predict(unseen).reshape(len(unseen), -1)
+        network = MLPRegressor(hidden_layer_sizes=(64,), early_stopping=True, n_iter_no_change=4, random_state=0)
+        network.fit(inputs, StandardScaler().fit_transform(wanted)).predict(unseen)
+    truth = targets[reported]
+    return np.median(1 - np.square(truth - guess).sum(axis=0) / np.square(truth - wanted.mean(axis=0)).sum(axis=0))

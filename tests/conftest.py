@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+# scikit-learn skips one of its estimator checks unless this is set before scipy is imported.
+os.environ["SCIPY_ARRAY_API"] = "1"
+
+import pytest
+from hypothesis import settings
+
+from turnprobe import pipelines
+from turnprobe.extract.synthetic.calls import write_calls
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("TURNPROBE_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir():
+        pytest.skip("the real recordings are absent; point TURNPROBE_DATA at them")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def calls(tmp_path_factory):
+    """Six synthetic calls of ten turns: just large enough to probe."""
+    folder = tmp_path_factory.mktemp("synthetic") / "calls"
+    write_calls(folder, calls=6, turns=10)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    from tests.models import save_random_model
+
+    return save_random_model("wav2vec2", tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def extracted(calls, tiny_encoder, tmp_path_factory):
+    """A finished run. Tests copy it before they change it."""
+    run = tmp_path_factory.mktemp("runs") / "extracted"
+    pipelines.extract(calls, run, tiny_encoder, precision="float32")
+    return run
+
+
+@pytest.fixture(scope="session")
+def turnprobe():
+    def command(*arguments, **options):
+        program = Path(sys.executable).with_name("turnprobe")
+        return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, **options)
+
+    return command

@@ -1,0 +1,162 @@
+import json
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
+
+from tests.corpora import RATE, write_call
+from tests.models import KINDS, save_random_model
+from turnprobe import pipelines
+from turnprobe.extract import Cache, UserError
+from turnprobe.extract.encoders.loading import load_encoder
+from turnprobe.extract.encoders.runner import Runner
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
+
+def library_states(source, clips):
+    """Yield each clip's layers from transformers, alone and in float32, pooled by centre times worked out here."""
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(source)
+    model = transformers.AutoModel.from_pretrained(source, dtype=torch.float32).eval()
+    first_centre_ms = {"whisper": 0, "wav2vec2-bert": 17.5}.get(model.config.model_type, 12.5)
+    for samples in clips:
+        inputs = extractor(samples, sampling_rate=RATE, return_tensors="pt")
+        with torch.inference_mode():
+            network = model.encoder if model.config.model_type == "whisper" else model
+            layers = torch.cat(network(**inputs, output_hidden_states=True).hidden_states).numpy()
+        if model.config.model_type == "wav2vec2-bert":
+            layers = layers[:, inputs["attention_mask"][0].numpy() > 0]
+        holder = (first_centre_ms + 20 * np.arange(layers.shape[1])) // 40
+        yield np.stack([layers[:, holder == frame].mean(axis=1) for frame in range(len(samples) // 640)], axis=1)
+
+
+def cosines(found, expected):
+    return (np.vecdot(found, expected) / np.linalg.norm(found, axis=-1) / np.linalg.norm(expected, axis=-1)).mean(
+        axis=-1
+    )
+
+
+def encode(source, clips, layers=None, precision="float32", device="cpu"):
+    encoder, _ = load_encoder(str(source))
+    with Runner(encoder, layers or encoder.layers, torch.device(device), cores=2) as runner:
+        runner.settle_precision(precision, clips)
+        found = dict(runner.encode([[(row, clip, len(clip) // 640) for row, clip in enumerate(clips)]]))
+    return [np.stack(list(found[row].values())).astype(np.float32) for row in range(len(clips))]
+
+
+@pytest.fixture(scope="module")
+def clips(calls):
+    speech = soundfile.read(calls / "call01.flac", dtype="float32")[0].sum(axis=1)
+    return [speech[8000:][:length] for length in (56_321, 30_000, 16_560, 640)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, device, clips, tmp_path):
+    source = save_random_model(kind, tmp_path)
+    expected = list(library_states(source, clips))
+    for found, own in zip(encode(source, clips, device=device), expected, strict=True):
+        np.testing.assert_allclose(found, own, rtol=2e-3, atol=2e-3 if device == "cpu" else 0.05)
+    for found, own in zip(encode(source, clips, ["0", "1"], device=device), expected, strict=True):
+        assert cosines(found, own[:2]).min() > 0.99999
+    for found, own in zip(encode(source, clips, precision="bfloat16", device=device), expected, strict=True):
+        assert cosines(found, own).min() > 0.995
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
+def test_cached_states_of_real_models_match_transformers(name, device, calls, tmp_path):
+    try:
+        snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    except OSError:
+        pytest.skip(f"{name} cannot be downloaded")
+    cuts = pipelines.extract(calls, tmp_path, name, limit=20, device=device)
+    cache, stream = Cache.open(tmp_path), name.partition("/")[2]
+    clips = [
+        soundfile.read(calls / f"{cut.recording}.flac", dtype="float32")[0][
+            round(cut.start * RATE) : round(cut.end * RATE), cut.channel
+        ]
+        for cut in cuts.itertuples()
+    ]
+    by_cut = [
+        cosines(np.stack([cache.read(stream, layer, cut) for layer in cache.layers(stream)]), expected)
+        for cut, expected in zip(cuts["cut"], library_states(name, clips), strict=True)
+    ]
+    assert np.mean(by_cut, axis=0).min() >= 0.999
+    assert np.min(by_cut) >= 0.995
+    assert len(json.loads((tmp_path / "manifest.json").read_text())["extract"]["streams"][stream]["revision"]) == 40
+
+
+@pytest.mark.parametrize("rate", [16_000, 8000])
+def test_a_click_lands_in_its_frame_in_every_stream(tmp_path, rate):
+    # The cut starts at 1 s, so a click at 2.5 s lies in the middle of frame 37.
+    corpus = write_call(tmp_path / "corpus", "call", [("ann", 0, 1, 4)], seconds=6, channels=1, rate=rate)
+    audio = np.zeros(6 * rate)
+    audio[round(2.5 * rate) :][: rate // 250] = 0.9 * np.hanning(rate // 250)
+    soundfile.write(corpus / "call.wav", audio, rate)
+
+    def without_positions(model):
+        encoder = model.encoder
+        for weight in (
+            getattr(encoder, "pos_conv_embed", None) and [encoder.pos_conv_embed.conv.parametrizations.weight.original0]
+        ) or []:
+            weight.zero_()
+        if hasattr(encoder, "conv1"):
+            encoder.embed_positions.weight.zero_()
+
+    models = [
+        save_random_model(kind, tmp_path / kind, without_positions) for kind in ("whisper", "wav2vec2", "w2v-bert")
+    ]
+    (cut,) = pipelines.extract(corpus, tmp_path / "run", models, snap="off", layers=0)["cut"]
+    cache = Cache.open(tmp_path / "run")
+    for stream in ("fbank", "whisper", "wav2vec2", "w2v-bert"):
+        frames = cache.read(stream, "0", cut)
+        assert np.linalg.norm(frames - np.median(frames, axis=0), axis=1)[3:-3].argmax() + 3 == 37, stream
+    assert cache.read("prosody", "0", cut)[:, cache.columns("prosody").index("energy_delta.max")].argmax() in (36, 37)
+
+
+def test_auto_keeps_float32_where_half_precision_would_do_harm(clips, tmp_path):
+    def sharpen(model):
+        attention = model.encoder.layers[1].attention
+        attention.k_proj.bias.normal_(0, 300)  # A bias on the keys changes no attention weight, only their rounding.
+
+    source = save_random_model("wav2vec2", tmp_path, sharpen)
+    encoder, _ = load_encoder(str(source))
+    with Runner(encoder, encoder.layers, torch.device("cpu"), cores=1) as runner:
+        precision, cosine = runner.settle_precision("bfloat16", clips)
+    assert "attention 2" in precision.exact_parts
+    assert cosine > 0.999
+    for found, own in zip(encode(source, clips, precision="auto"), library_states(source, clips), strict=True):
+        assert cosines(found, own).min() > 0.995
+
+
+def test_values_too_large_for_float16_are_kept_in_float32(calls, tmp_path):
+    source = save_random_model(
+        "wav2vec2", tmp_path / "loud", lambda m: m.encoder.layers[1].final_layer_norm.weight.mul_(1e5)
+    )
+    pipelines.extract(calls, tmp_path / "run", source, limit=12)
+    assert pipelines.info(tmp_path / "run", "loud")["dtype"].tolist() == ["float16", "float16", "float32"]
+    assert 65_504 < np.abs(Cache.open(tmp_path / "run").read_layer("loud", "2")).max() < np.inf
+
+
+def test_missing_encoder_weights_are_an_error_but_a_missing_mask_embedding_is_not(tmp_path):
+    weights = load_file(save_random_model("wav2vec2", tmp_path) / "model.safetensors")
+    weights = {name: tensor.clone() for name, tensor in weights.items() if name != "masked_spec_embed"}
+    save_file(weights | {"lm_head.weight": torch.zeros(3, 32)}, tmp_path / "model.safetensors")
+    assert load_encoder(str(tmp_path))[0].layers == ["0", "1", "2"]
+    del weights["encoder.layers.1.attention.q_proj.weight"]
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(UserError, match=r"encoder.layers.1.attention.q_proj.weight"):
+        load_encoder(str(tmp_path))
+
+
+def test_a_model_of_another_kind_and_audio_past_whispers_window_are_errors(tmp_path):
+    transformers.BertConfig().save_pretrained(tmp_path / "text")
+    with pytest.raises(UserError, match="is a bert model"):
+        load_encoder(str(tmp_path / "text"))
+    with pytest.raises(UserError, match="drops all audio past 30 s"):
+        load_encoder(str(save_random_model("whisper", tmp_path / "whisper")))[0].padded_seconds(31)
