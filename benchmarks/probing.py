@@ -39,13 +39,13 @@ def races() -> Iterator[Race]:
 
         curve_seconds, theirs = timed(lambda: [plain.family(layer, "logistic", MAIN_COLLAR) for layer in LAYERS])
         seconds = _our_part(study, curve.plan, detectors="logistic", collars=MAIN_COLLAR)
-        ours = where(study.parts.gather("curve"), metric="bits", quantity="joint")["value"]
+        ours = where(study.parts.gather("curve")["curve"], metric="bits", quantity="joint")["value"]
         gap = np.abs(ours - [own[1, 0] for own in theirs]).max()
         yield Race("curve", PLAIN, curve_seconds, seconds, 5, f"{CUTS} cuts; joint bits differ by {gap:.0e}")
 
         scan_seconds, theirs = timed(partial(plain.scan, MAIN_COLLAR))
         seconds = _our_part(study, features.plan, collars=MAIN_COLLAR)
-        ours = where(study.parts.gather("features"), metric="bits", quantity="joint")["value"]
+        ours = where(study.parts.gather("features")["features"], metric="bits", quantity="joint")["value"]
         gap = np.abs(ours - theirs[1::6, 0]).max()
         yield Race("feature scan", PLAIN, scan_seconds, seconds, 20, f"joint bits differ by {gap:.0e}")
 

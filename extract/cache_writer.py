@@ -27,9 +27,10 @@ class LayerOverflowError(Exception):
 
 
 def create_cache(run: Path, cuts: pd.DataFrame, pauses: pd.DataFrame, attributes: Mapping[str, Any]) -> Cache:
-    """Start a cache with no streams. It exists only once the last step is done."""
+    """Start a cache with no streams, in place of any other. It exists only once the last step is done."""
     cuts = cuts.assign(frames=[frame_at(seconds) for seconds in cuts["end"] - cuts["start"]])
-    run.mkdir(parents=True, exist_ok=True)
+    (run / CACHE_FOLDER).mkdir(parents=True, exist_ok=True)
+    (run / CACHE_FOLDER / "zarr.json").unlink(missing_ok=True)
     cuts.to_parquet(run / CUTS_FILE, index=False)
     pauses.to_parquet(run / PAUSES_FILE, index=False)
     chunks = int(np.clip(cuts["frames"].sum() // (_SHARDS_WANTED * _CHUNK_FRAMES), *_CHUNKS_PER_SHARD))

@@ -18,7 +18,7 @@ from turnprobe.extract.corpus.model import Corpus, Findings
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import FRAME_RATE, SAMPLE_RATE
-from turnprobe.extract.layout import BASE_COLUMNS, CACHE_FOLDER
+from turnprobe.extract.layout import BASE_COLUMNS, CACHE_FOLDER, CUTS_FILE, PAUSES_FILE
 from turnprobe.extract.synthetic.marker import is_synthetic
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.console import say
@@ -115,6 +115,9 @@ def _checksum(corpus: Corpus) -> str:
 
 def _agreeing_cache(run: Path, identity: dict[str, Any], overwrite: bool) -> Cache | None:
     """Return the run's cache if it was made from the same cuts, and None if a new one is needed."""
+    if not (run / CACHE_FOLDER).exists() and not overwrite:
+        own_files = [run / name for name in (run_folder.MANIFEST, run_folder.PARTS, CUTS_FILE, PAUSES_FILE)]
+        run_folder.refuse_foreign(own_files + run_folder.output_paths(run))
     if not (run / CACHE_FOLDER / "zarr.json").is_file():
         return None
     try:
@@ -156,10 +159,8 @@ def _start_cache(
         "left_out": dict(+findings.left_out),
         "skipped": findings.skipped,
     }
-    if (run / CACHE_FOLDER).exists():
-        run_folder.remove_results(run)
-        (run / run_folder.MANIFEST).unlink(missing_ok=True)
-        cache_writer.remove_node(run / CACHE_FOLDER)
+    run_folder.remove_results(run)
+    (run / run_folder.MANIFEST).unlink(missing_ok=True)
     return cache_writer.create_cache(run, cut_table(cuts), pause_table(cuts), identity | {"corpus": description})
 
 

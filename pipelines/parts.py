@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import uuid
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -59,14 +60,15 @@ class Parts:
     def read(self, key: Key, table: str) -> pd.DataFrame:
         return pd.read_parquet(self.folder / key.name / f"{table}.parquet")
 
-    def gather(self, table: str) -> pd.DataFrame | None:
-        """Join a table's rows from every part, each led by its key's columns."""
-        pieces = []
-        for key in self.holding(table):
-            rows = self.read(key, table)
+    def gather(self, *tables: str) -> dict[str, pd.DataFrame]:
+        """Join each table's rows from every part that has it, each row led by its key's columns."""
+        pieces = defaultdict(list)
+        for key in self.finished():
             common = {name: value for name, value in key.columns.items() if not name.startswith("_")}
-            pieces.append(pd.concat([pd.DataFrame(common, index=rows.index), rows], axis=1))
-        return pd.concat(pieces, ignore_index=True) if pieces else None
+            for table in {path.stem for path in (self.folder / key.name).iterdir()}.intersection(tables):
+                rows = self.read(key, table)
+                pieces[table].append(rows.assign(**common)[[*common, *rows.columns]])
+        return {table: pd.concat(pieces[table], ignore_index=True) for table in tables if table in pieces}
 
     def drop_stale(self, stream_ids: Mapping[str, str]) -> int:
         """Remove what came from a stream that has since been replaced, and what a killed run left half written."""

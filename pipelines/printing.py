@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from turnprobe.extract.cache import Cache
-from turnprobe.pipelines.run_folder import REPORT, RESULTS, as_path, csv_text, size_text
+from turnprobe.pipelines.run_folder import REPORT, as_path, csv_text, size_text, table_paths
 
 
 def print_csv(table: pd.DataFrame) -> None:
@@ -37,5 +37,5 @@ def print_info(run: Path, layers: pd.DataFrame) -> None:
     if len(layers):
         sizes = layers["bytes"].fillna(0).map(size_text)
         print(layers.assign(bytes=sizes).rename(columns={"bytes": "size"}).to_string(index=False))
-    results = sorted(path.stem for path in (cache.run / RESULTS).glob("[!.]*.csv"))
+    results = [name for name, path in table_paths(cache.run).items() if path.is_file()]
     print(f"\nCache: {size_text(layers['bytes'].sum())}. Results: {', '.join(results) or 'none yet'}.")

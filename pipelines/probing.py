@@ -34,7 +34,6 @@ _PLANS = {
     "selection": selection.plan,
     "similarity": similarity.plan,
 }
-_SETTINGS_FILE = "study.json"
 
 
 def probe(
@@ -93,7 +92,7 @@ def probe(
 
 def _claim_folder(study: Study, overwrite: bool) -> None:
     """Keep rows made under different settings apart, and drop those of a stream that was since replaced."""
-    path = study.parts.folder / _SETTINGS_FILE
+    path = study.parts.folder / run_folder.STUDY
     wanted = {
         "--seed": study.seed,
         "--protocol": study.protocol,
@@ -101,6 +100,11 @@ def _claim_folder(study: Study, overwrite: bool) -> None:
         "the cuts of checksum": study.cache.attributes["cut_checksum"],
     }
     held = read_json(path)
+    if not held and study.folder.resolve() != study.run.resolve():
+        if any(study.parts.folder.glob("*")):
+            raise UserError(f"{study.parts.folder} holds other files. Give --out another folder.")
+        if not overwrite:
+            run_folder.refuse_foreign([study.folder / MANIFEST, *run_folder.output_paths(study.folder)])
     if (differing := [name for name in held if held[name] != wanted[name]]) and study.parts.finished():
         if not overwrite:
             name = differing[0]

@@ -10,28 +10,30 @@ import pandas as pd
 from turnprobe.analysis.tables import Results, read_table
 from turnprobe.extract.errors import UserError
 from turnprobe.pipelines import run_folder
-from turnprobe.pipelines.run_folder import FIGURES, MANIFEST, PARTS, PREDICTIONS, REPORT, RESULTS, PathLike, as_path
-
-_DRAWN_FILE = "drawn.json"
+from turnprobe.pipelines.run_folder import FIGURES, MANIFEST, PARTS, PREDICTIONS, REPORT, PathLike, as_path
 
 
 def report(run: PathLike) -> Path:
     """Write the report of a run, or of a folder given to `probe(out=…)`, and return its path."""
     folder = as_path(run)
-    if "probe" not in run_folder.read_json(folder / MANIFEST) or not any((folder / RESULTS).glob("[!.]*.csv")):
+    if "probe" not in run_folder.read_json(folder / MANIFEST) or not _tables_in(folder):
         raise UserError(f"{folder} has no results to report. Run `turnprobe probe` first.")
     with run_folder.working_in(folder, "probe"):
         return write_report(folder, afresh=True)
 
 
+def _tables_in(folder: Path) -> list[Path]:
+    return [path for path in run_folder.table_paths(folder).values() if path.is_file()]
+
+
 def write_report(folder: Path, afresh: bool = False) -> Path:
     """Draw and write, unless that was already done from the very same tables."""
-    paths = sorted((folder / RESULTS).glob("[!.]*.csv"))
+    paths = _tables_in(folder)
     manifest = run_folder.read_json(folder / MANIFEST)
     digest = hashlib.sha256(json.dumps([manifest, version("turnprobe")], sort_keys=True).encode())
     for path in paths:
         digest.update(path.read_bytes())
-    record = folder / PARTS / _DRAWN_FILE
+    record = folder / PARTS / run_folder.DRAWN
     drawn = run_folder.read_json(record)
     files = [folder / REPORT, *(folder / FIGURES / name for name in drawn.get("figures", []))]
     if not afresh and drawn.get("from") == digest.hexdigest() and all(path.is_file() for path in files):

@@ -12,12 +12,11 @@ from turnprobe.extract.frames import FRAME_RATE
 from turnprobe.extract.layout import CONTOUR_COLUMNS, CONTOURS
 from turnprobe.pipelines.experiments.curve import layer_judges
 from turnprobe.pipelines.parts import Key
-from turnprobe.pipelines.run_folder import PREDICTIONS, RESULTS, read_json, replacing, write_csv, write_json
+from turnprobe.pipelines.run_folder import PREDICTIONS, TABLES, read_json, replacing, table_paths, write_csv, write_json
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.study import Study
 from turnprobe.probes.labels import MAIN_COLLAR
 
-_GATHERED = ("curve", "penalties", "baselines", "reconstruction", "features", "selection", "agreement", "refit")
 _PAIR_COLUMNS = ["stream_a", "layer_a", "stream_b", "layer_b", "measure"]
 _LABEL_COLUMNS = ("encoder", "layer", "added", "reading", "detector")
 _PREDICTED_FILE = "predicted.json"
@@ -25,8 +24,7 @@ _PREDICTED_FILE = "predicted.json"
 
 def publish(study: Study) -> dict[str, pd.DataFrame]:
     """Write every table that the finished parts give, and return them."""
-    found = {name: study.parts.gather(name) for name in (*_GATHERED, "similarity")}
-    tables = {name: table for name, table in found.items() if table is not None}
+    tables = study.parts.gather(*TABLES)
     if "similarity" in tables:
         tables["similarity"] = tables["similarity"].drop_duplicates(_PAIR_COLUMNS, ignore_index=True)
     if "reconstruction" in tables:
@@ -40,8 +38,7 @@ def publish(study: Study) -> dict[str, pd.DataFrame]:
             tables["example"] = _example_cut(study)
     _write_predictions(study, scored)
 
-    for name in (*found, "verdicts", "layers", "example"):
-        path = study.folder / RESULTS / f"{name}.csv"
+    for name, path in table_paths(study.folder).items():
         if name in tables:
             write_csv(path, tables[name])
         else:

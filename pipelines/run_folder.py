@@ -6,7 +6,7 @@ import os
 import platform
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -26,6 +26,11 @@ RESULTS = "results"
 FIGURES = "figures"
 PREDICTIONS = "predictions.parquet"
 REPORT = "report.html"
+STUDY, DRAWN = "study.json", "drawn.json"  # in PARTS: the settings of its rows, and what the report was made from
+TABLES = (
+    "curve", "verdicts", "layers", "penalties", "baselines", "reconstruction", "features", "selection", "agreement",
+    "refit", "similarity", "example",
+)  # fmt: skip
 
 _FORMULA_START = r"^(?=[=+@\t\r-])"
 
@@ -114,12 +119,28 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
         scratch.write_text(csv_text(table), encoding="utf-8")
 
 
+def table_paths(folder: Path) -> dict[str, Path]:
+    return {name: folder / RESULTS / f"{name}.csv" for name in TABLES}
+
+
+def output_paths(folder: Path) -> list[Path]:
+    """List what `probe` writes, other than its parts and figures."""
+    return [folder / PREDICTIONS, folder / REPORT, *table_paths(folder).values()]
+
+
+def refuse_foreign(paths: Iterable[Path]) -> None:
+    """Guard a folder that turnprobe has not worked in before."""
+    if taken := next((path for path in paths if path.exists()), None):
+        raise UserError(f"{taken} exists, and would be written over. Use another folder, or pass --overwrite.")
+
+
 def remove_results(folder: Path) -> None:
-    for name in (PARTS, RESULTS, FIGURES):
-        if (folder / name).exists():
-            shutil.rmtree(folder / name)
-    for name in (PREDICTIONS, REPORT):
-        (folder / name).unlink(missing_ok=True)
+    """Remove what `probe` wrote, and nothing that a user keeps beside it."""
+    figures = [folder / FIGURES / Path(name).name for name in read_json(folder / PARTS / DRAWN).get("figures", [])]
+    for path in (*output_paths(folder), *figures):
+        path.unlink(missing_ok=True)
+    if (folder / PARTS / STUDY).is_file():
+        shutil.rmtree(folder / PARTS)
 
 
 def size_text(size: float) -> str:

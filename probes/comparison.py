@@ -155,8 +155,8 @@ def _platt(logits: Floats, labels: Ints) -> tuple[float, float]:
     return fitted.coef_[0, 0], fitted.intercept_[0]
 
 
-def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]) -> list[tuple[Floats, Floats]]:
-    """Add each feature by itself. Return, for each, the reported logits alone, and (1 + SHIFTS, frames) with it."""
+def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]) -> list[Floats]:
+    """Add each feature by itself. Return reported logits in batches: alone, then each feature and its shifts."""
     design, detector = inputs.design, make_detector(name, inputs.design)
     if name == "logistic":
         # The penalty tuned with the whole stream: one tuned on an uninformative layer would smother any feature.
@@ -164,10 +164,6 @@ def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]
         shared = inputs.shared(rows)
         standardise(shared)
         detector.fit(np.hstack([shared, inputs.added[rows]]), design.labels(collar)[rows], design.frames.speaker[rows])
-    found = []
-    for first in range(0, len(features), _FEATURES_AT_ONCE[name]):
-        batch = features[first : first + _FEATURES_AT_ONCE[name]]
-        logits = Family(inputs, detector, collar, batch, tuned=True).logits(design.rows_of(inputs.split.report))
-        alone = logits[0]
-        found += [(alone, variants) for variants in np.split(logits[1:], len(batch))]
-    return found
+    size, rows = _FEATURES_AT_ONCE[name], design.rows_of(inputs.split.report)
+    batches = (features[first : first + size] for first in range(0, len(features), size))
+    return [Family(inputs, detector, collar, batch, tuned=True).logits(rows) for batch in batches]

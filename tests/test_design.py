@@ -96,7 +96,7 @@ def test_no_reported_speaker_reaches_anything_fitted(protocol):
         found = [inputs.added[rows], *(part for f in families for part in (f.logits(rows), f.thresholds, f.platt))]
         on_select = replace(split, report=split.select)
         inputs.split, design.splits = on_select, [on_select]
-        found += [variants for _, variants in scan_logits(inputs, "logistic", "10", [np.array([0]), np.array([1])])]
+        found += scan_logits(inputs, "logistic", "10", [np.array([0]), np.array([1])])
         return found + list(reconstruct(layer, added, design, 5).predictions.values())
 
     for number, split in enumerate(design.splits[::3]):

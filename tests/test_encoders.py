@@ -115,7 +115,8 @@ def test_a_click_lands_in_its_frame_in_every_stream(tmp_path, rate):
     cache = Cache.open(tmp_path / "run")
     for stream in ("fbank", "whisper", "wav2vec2", "w2v-bert"):
         frames = cache.read(stream, "0", cut)
-        assert np.linalg.norm(frames - np.median(frames, axis=0), axis=1)[3:-3].argmax() + 3 == 37, stream
+        loudest = np.linalg.norm(frames - np.median(frames, axis=0), axis=1)[3:-3].argmax() + 3
+        assert loudest == pytest.approx(37, abs=0 if rate == RATE else 1), stream  # Resampling rings.
     assert cache.read("prosody", "0", cut)[:, cache.columns("prosody").index("energy_delta.max")].argmax() in (36, 37)
 
 

@@ -235,3 +235,32 @@ def test_in_a_browser_a_speakers_name_stays_text(studied, tmp_path):
     assert (tags.count("img"), tags.count("script")) == (8, 0)
     assert ":<script>" in "".join(texts)
     assert "<title>turnprobe" in dom
+
+
+def test_files_that_are_not_ours_are_left_alone(run, calls, tmp_path):
+    for name in ("results/mine.csv", "figures/mine.png"):
+        (run / name).write_text("mine")
+    pipelines.probe(run, **QUICK, seed=1, overwrite=True)
+    assert [path.name for path in (run / "figures").iterdir()] == ["mine.png"]
+    assert (run / "results/mine.csv").read_text() == "mine"
+
+    (tmp_path / "manifest.json").write_text("mine")
+    for command in (lambda: pipelines.probe(run, **QUICK, out=tmp_path), lambda: pipelines.extract(calls, tmp_path)):
+        with pytest.raises(UserError, match=r"manifest\.json exists"):
+            command()
+    assert (tmp_path / "manifest.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("options", "figures"),
+    [
+        ({"only": "curve", "collars": "after", "encoders": "tiny", "layers": 2}, 2),
+        ({"only": "curve", "detectors": "mlp", "encoders": "fbank", "protocol": "paper"}, 3),
+        ({"only": "features", "detectors": "mlp", "add": "prosody/vad", "collars": 10}, 1),
+        ({"only": "baselines,selection", "detectors": "logistic", "add": "prosody/energy"}, 0),
+        ({"only": "reconstruction,similarity", "encoders": "fbank"}, 4),
+    ],
+)
+def test_any_part_of_the_study_can_be_reported_by_itself(studied, tmp_path, options, figures):
+    pipelines.probe(studied, out=tmp_path, **options)
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<figure>") == figures

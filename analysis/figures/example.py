@@ -38,8 +38,8 @@ def example_cut(results: Results) -> Drawing | None:
 
     for axes in figure.axes:
         named = axes is output
-        for label, text, colour in ((1, "positive", "#D5ECFA"), (-1, "dropped", "#E8E8E8")):
-            edges = np.flatnonzero(np.diff(outline["label"] == label, prepend=False, append=False)) * 2 * time.iloc[0]
+        for value, text, colour in ((1, "positive", "#D5ECFA"), (-1, "dropped", "#E8E8E8")):
+            edges = np.flatnonzero(np.diff(outline["label"] == value, prepend=False, append=False)) * 2 * time.iloc[0]
             for number, (start, end) in enumerate(edges.reshape(-1, 2)):
                 axes.axvspan(start, end, color=colour, lw=0, zorder=0, label=text * (named and not number))
         axes.axvline(outline["turn_end"].iloc[0], color=style.INK, ls=":", lw=1.2, label="turn end" * named)

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import median
 from typing import Literal, TypeVar
 
 import pandas as pd
 
-from turnprobe.extract.audio import Audio
 from turnprobe.extract.corpus import snapping
 from turnprobe.extract.corpus.channels import assign_channels, has_channel_per_speaker
 from turnprobe.extract.corpus.model import Corpus, Findings, Recording, Segment
@@ -30,6 +30,7 @@ CUT_COLUMNS = ["cut", "recording", "channel", "speaker", "start", "turn_end", "e
 LONGEST_KEPT_SECONDS = (5.0, 15.0)
 
 _ENDS_SAMPLED = 60
+_SUSPICIOUS_SPEAKERS = 50
 _LONGEST_NAME = 120
 
 
@@ -89,12 +90,35 @@ class Cutter:
         conversations = [recording for recording in recordings if not recording.is_clip and recording.segments]
         clips = [r for r in recordings if r.is_clip and self._is_target(r.segments[0])]
 
-        cuts = self._conversation_cuts(conversations, decode) + self._clip_cuts(clips)
+        cuts = self._conversation_cuts(conversations) + self._clip_cuts(clips)
         if self.settings.limit:
-            cuts = _spread(cuts, lambda cut: (cut.speaker, cut.cut))[: self.settings.limit]
+            cuts = _spread(cuts, lambda cut: (cut.speaker, cut.cut))
+        cuts = self._readable(cuts, conversations if decode else [])
+        if (
+            len(cuts) >= _SUSPICIOUS_SPEAKERS
+            and len({cut.speaker for cut in cuts}) == len(cuts)
+            and not self.settings.limit
+        ):
+            self.findings.decisions.append(
+                "Warning: no speaker has two cuts. If the names are placeholders, splits cannot keep people apart."
+            )
         return sorted(cuts, key=lambda cut: (cut.recording, cut.turn_end, cut.speaker))
 
-    def _conversation_cuts(self, recordings: list[Recording], decode: bool) -> list[Cut]:
+    def _readable(self, cuts: list[Cut], recordings: list[Recording]) -> list[Cut]:
+        """Take cuts up to the limit, decode those in `recordings`, and replace any whose recording is skipped."""
+        while True:
+            skipped = set(self.findings.skipped)
+            chosen = [cut for cut in cuts if cut.recording not in skipped][: self.settings.limit]
+            by_recording = defaultdict(list)
+            for cut in chosen:
+                by_recording[cut.recording].append(cut)
+            used = [recording for recording in recordings if recording.name in by_recording]
+            passed = list(self._each(partial(_decode, by_recording), used, "checking audio"))
+            if len(passed) == len(used):
+                return chosen
+            recordings = recordings if self.settings.limit else []
+
+    def _conversation_cuts(self, recordings: list[Recording]) -> list[Cut]:
         if not recordings:
             return []
         apart = [recording for recording in recordings if has_channel_per_speaker(recording)]
@@ -106,14 +130,11 @@ class Cutter:
         late = recordings if self.settings.snap == "on" else apart if self._runs_late(apart) else []
         snapped = {before.name: after for before, after in self._each(snapping.snap, late, "trimming segments")}
 
-        cuts: dict[str, list[Cut]] = {}
+        cuts: list[Cut] = []
         for recording in recordings:
             trimmed, unheard = snapped.get(recording.name, (recording, set()))
-            cuts[recording.name] = list(self._cuts_of(trimmed, self._turns(trimmed), unheard))
-        if decode:
-            for _ in self._each(lambda r: _decode(r.audio, cuts[r.name]), recordings, "checking audio"):
-                pass
-        return [cut for name, own in cuts.items() if name not in self.findings.skipped for cut in own]
+            cuts += self._cuts_of(trimmed, self._turns(trimmed), unheard)
+        return cuts
 
     def _clip_cuts(self, clips: list[Recording]) -> list[Cut]:
         """Run the VAD on as many clips as the limit needs."""
@@ -248,9 +269,9 @@ def _speech_of_clip(clip: Recording) -> list[Segment]:
     ]
 
 
-def _decode(audio: Audio, cuts: list[Cut]) -> None:
-    for cut in cuts:
-        audio.read(cut.start, cut.end)
+def _decode(cuts: dict[str, list[Cut]], recording: Recording) -> None:
+    for cut in cuts[recording.name]:
+        recording.audio.read(cut.start, cut.end)
 
 
 def _whole_ms(seconds: float) -> float:

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from turnprobe.extract.errors import UserError
 Row = dict[str, str]  # by column, and under "source" its place in the file
 
 _COLUMNS = ("audio", "speaker", "start", "end", "channel", "text")
+_TIME_COLUMN = re.compile(r"(start|begin|onset|end|stop|offset|tmin|tmax|xmin|xmax)(time)?([^a-z]|$)")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
 
@@ -67,6 +69,8 @@ def _read_rows(path: Path) -> list[Row]:
     header = [cell.lower() for cell in lines[0][1]]
     if repeated := next((column for column in _COLUMNS if header.count(column) > 1), None):
         raise UserError(f"{lines[0][0]}: there are two columns named {repeated}. Rename one.")
+    if not {"start", "end"} & set(header) and (timed := next(filter(_TIME_COLUMN.match, header), None)):
+        raise UserError(f"{lines[0][0]}: {timed} looks like a time. A conversation needs start and end; rename it.")
     rows = []
     for source, cells in lines[1:]:
         if not any(cells) or [cell.lower() for cell in cells] == header:

@@ -17,6 +17,7 @@ from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
 from turnprobe.probes.comparison import scan_logits
+from turnprobe.probes.design import SHIFTS
 from turnprobe.probes.labels import AFTER, MAIN_COLLAR
 
 _MOST_FEATURES_UNASKED = 128
@@ -52,19 +53,17 @@ def few_enough(study: Study, request: Request, part: str) -> list[Source]:
     return kept
 
 
-def _fit(study: Study, key: Key, features: list[Ints], split: int, loaded: Loaded) -> list[tuple[Floats, Floats]]:
+def _fit(study: Study, key: Key, features: list[Ints], split: int, loaded: Loaded) -> list[Floats]:
     return scan_logits(
         inputs_for(study.design, split, loaded), key.columns["detector"], key.columns["collar"], features
     )
 
 
-def _finish(study: Study, key: Key, names: list[str], by_split: list[list[tuple[Floats, Floats]]]) -> None:
+def _finish(study: Study, key: Key, names: list[str], by_split: list[list[Floats]]) -> None:
     study.parts.save(key, features=scan_table(Panel(study.design), key.columns["collar"], names, by_split))
 
 
-def scan_table(
-    panel: Panel, collar: str, names: list[str], by_split: list[list[tuple[Floats, Floats]]]
-) -> pd.DataFrame:
+def scan_table(panel: Panel, collar: str, names: list[str], by_split: list[list[Floats]]) -> pd.DataFrame:
     from statsmodels.stats.multitest import multipletests
 
     draws = len(panel.draws)
@@ -73,11 +72,9 @@ def scan_table(
     for metric in _METRICS:
         score = getattr(scorer, metric)
         scored = []
-        alone_of: dict[int, Floats] = {}
-        for feature in zip(*by_split, strict=True):
-            if (batch := id(feature[0][0])) not in alone_of:
-                alone_of[batch] = score(np.hstack([alone for alone, _ in feature]))
-            scored.append(np.array([alone_of[batch], *map(score, np.hstack([variants for _, variants in feature]))]))
+        for batch in zip(*by_split, strict=True):
+            alone, *others = (score(np.concatenate(member)) for member in zip(*batch, strict=True))
+            scored += [np.vstack([alone, own]) for own in np.reshape(others, (-1, 1 + SHIFTS, len(alone)))]
         resampled, left_out = (
             [Scores(metric, own[0, span], own[1, span], own[2:, span]) for own in scored]
             for span in (slice(draws), slice(draws, None))
