@@ -89,9 +89,11 @@ def main() -> None:
     trials = pd.DataFrame(tqdm(found, total=len(tasks), mininterval=1 if sys.stderr.isatty() else 60))
     shares = trials.drop(columns="kinds").groupby(["protocol", "planted", "speakers"]).mean()
     print(f"Percent of {options.corpora} corpora each; timing is worth {PLANTED_BITS} bits.")
-    print((100 * shares).round(1).to_string(), end="\n\nPercent called `helps` with no timing, by what was added:\n")
+    print((100 * shares).round(1).to_string(), end="\n\nWith no timing, by what was added:\n")
     untimed = trials[trials["planted"] == "nothing"]
-    print((100 * untimed.pivot_table("helps", "kinds", "protocol")).round(1).to_string())
+    print(
+        (100 * untimed.drop(columns=["planted", "speakers"]).groupby(["protocol", "kinds"]).mean()).round(1).to_string()
+    )
 
 
 if __name__ == "__main__":
