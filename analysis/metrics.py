@@ -78,16 +78,21 @@ def concordant_pairs(
     rung = np.cumsum(steps)
     rungs = int(rung[-1]) + 1
     on_rung = sparse.csc_array(
-        (np.ones(len(positives)), positive_speakers[rising], np.searchsorted(rung[:-1], np.arange(rungs + 1))),
+        (
+            np.ones(len(positives), dtype=int),
+            positive_speakers[rising],
+            np.searchsorted(rung[:-1], np.arange(rungs + 1)),
+        ),
         shape=(speakers, rungs),
     )
-    entering = sparse.csc_array(
-        (np.full(2 * len(negatives), 0.5), (rung[np.concatenate(places)], np.tile(negative_speakers, 2))),
-        shape=(rungs, speakers),
-    )
-    width = max(_MOST_CELLS // rungs, 1)
-    blocks = (entering[:, first : first + width].toarray(order="C") for first in range(0, speakers, width))
-    return np.hstack([on_rung @ np.cumsum(block, axis=0, out=block) for block in blocks])
+    entering, whose = rung[np.concatenate(places)], np.tile(negative_speakers, 2)
+    blocks = []
+    width = min(max(_MOST_CELLS // rungs, 1), speakers)
+    for first in range(0, speakers, width):
+        own = slice(None) if width == speakers else (whose >= first) & (whose < first + width)
+        counts = np.bincount(entering[own] * width + whose[own] - first, minlength=rungs * width).reshape(rungs, width)
+        blocks.append(on_rung @ np.cumsum(counts, axis=0, out=counts))
+    return np.hstack(blocks)[:, :speakers] / 2
 
 
 def r_squared(targets: Floats, predictions: Floats, fit_mean: Floats, speakers: Ints, weights: Floats) -> Floats:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import expit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, Ridge
@@ -98,7 +99,8 @@ class PlainSplit:
     def _logistic(self, block: Floats, penalty: float) -> Floats:
         model = LogisticRegression(C=penalty, tol=self.tolerance, max_iter=20_000)
         model.fit(self._at(self.rows, block), self.labels[self.rows])
-        return model.predict_proba(self._at(self.design.rows_of(self.split.report), block))[:, 1]
+        logits = model.decision_function(self._at(self.design.rows_of(self.split.report), block))
+        return expit(logits.astype(np.float64).clip(-27, 27))
 
     def _mlp(self, block: Floats) -> Floats:
         features, labels = self._at(self.rows, block), self.labels[self.rows]

@@ -1,6 +1,6 @@
-"""`probe` against plain scikit-learn on the same cache, protocol and cores: fbank and whisper-tiny's last layer."""
+"""`probe` against plain scikit-learn on the same cache, protocol and cores: fbank and a layer of whisper-tiny."""
 
-import os
+import importlib
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -25,47 +25,53 @@ from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
 from turnprobe.probes.labels import AFTER, DROPPED, MAIN_COLLAR
 
-CUTS = int(os.environ.get("BENCH_CUTS", 300))
-LAYERS = (Source.of_layer("fbank", "0"), Source.of_layer("whisper-tiny", "4"))
 PLAIN = "scikit-learn loops"
 
 
 def races() -> Iterator[Race]:
-    run = WORK / f"probing-{CUTS}"
-    pipelines.extract(corpus(), run, "openai/whisper-tiny", layers=4, limit=CUTS, overwrite=True)
+    """A small corpus at the last layer, where the classes all but separate, is the baseline's best case."""
+    yield from _races(cuts=300, layer="4", whole=True)
+    yield from _races(cuts=1200, layer="2", whole=False)
+
+
+def _races(cuts: int, layer: str, whole: bool) -> Iterator[Race]:
+    run = WORK / f"probing-{cuts}"
+    taken = pipelines.extract(corpus(), run, "openai/whisper-tiny", layers=layer, limit=cuts, overwrite=True)
+    size = f"{len(taken)} cuts, layer {layer}"
     with tempfile.TemporaryDirectory() as scratch, Parallel(n_jobs=-1) as pool:
         study = Study(run.absolute(), Path(scratch) / "parts", seed=0, protocol="strict")
-        plain = _PlainStudy(study, pool)
+        plain = _PlainStudy(study, pool, [Source.of_layer("fbank", "0"), Source.of_layer("whisper-tiny", layer)])
 
-        curve_seconds, theirs = timed(lambda: [plain.family(layer, "logistic", MAIN_COLLAR) for layer in LAYERS])
+        def gap(table: str, theirs: object) -> str:
+            ours = where(study.parts.gather(table)[table], metric="bits", quantity="joint")["value"]
+            return f"joint bits differ by {np.abs(ours - theirs).max():.0e}"
+
+        curve_seconds, theirs = timed(lambda: [plain.family(own, "logistic", MAIN_COLLAR) for own in plain.layers])
         seconds = _our_part(study, curve.plan, detectors="logistic", collars=MAIN_COLLAR)
-        ours = where(study.parts.gather("curve")["curve"], metric="bits", quantity="joint")["value"]
-        gap = np.abs(ours - [own[1, 0] for own in theirs]).max()
-        yield Race("curve", PLAIN, curve_seconds, seconds, 5, f"{CUTS} cuts; joint bits differ by {gap:.0e}")
+        yield Race(f"curve, {size}", PLAIN, curve_seconds, seconds, 5, gap("curve", [own[1, 0] for own in theirs]))
 
         scan_seconds, theirs = timed(partial(plain.scan, MAIN_COLLAR))
         seconds = _our_part(study, features.plan, collars=MAIN_COLLAR)
-        ours = where(study.parts.gather("features")["features"], metric="bits", quantity="joint")["value"]
-        gap = np.abs(ours - theirs[1::6, 0]).max()
-        yield Race("feature scan", PLAIN, scan_seconds, seconds, 20, f"joint bits differ by {gap:.0e}")
+        yield Race(f"feature scan, {size}", PLAIN, scan_seconds, seconds, 20, gap("features", theirs[1::6, 0]))
 
-        yield _bootstrap_race(study)
-
-        rest_seconds, _ = timed(plain.the_rest)
-        seconds, _ = timed(lambda: pipelines.probe(run, out=Path(scratch) / "whole"))
-        note = "theirs without intervals, selection, similarity or report"
-        yield Race("whole default study", PLAIN, curve_seconds + scan_seconds + rest_seconds, seconds, 5, note)
+        if whole:
+            yield _bootstrap_race(study)
+            rest_seconds, _ = timed(plain.the_rest)
+            seconds, _ = timed(lambda: pipelines.probe(run, out=Path(scratch) / "whole"))
+            note = "theirs without baselines, selection, similarity or report"
+            yield Race(f"whole study, {size}", PLAIN, curve_seconds + scan_seconds + rest_seconds, seconds, 5, note)
 
 
 def _our_part(study: Study, plan: Callable, detectors: str | None = None, collars: str | None = None) -> float:
+    importlib.import_module("statsmodels.stats.multitest")  # as the baseline's workers have their imports behind them
     request = Request.read(study.cache, None, None, None, detectors, collars, None)
     with scheduler_for(None, None) as scheduler:
         return timed(lambda: scheduler.run("benchmark", plan(study, request)))[0]
 
 
 class _PlainStudy:
-    def __init__(self, study: Study, pool: Parallel) -> None:
-        self.study, self.design, self.pool = study, study.design, pool
+    def __init__(self, study: Study, pool: Parallel, layers: list[Source]) -> None:
+        self.study, self.design, self.pool, self.layers = study, study.design, pool, layers
         self.bank = Source.parse(study.cache, "prosody")
         self.added = self.bank.read(study.cache)
         pool(delayed(plain_study.balanced_bits)(np.arange(2), np.full(2, 0.5)) for _ in range(16))  # starts the workers
@@ -84,17 +90,17 @@ class _PlainStudy:
 
     def scan(self, collar: str) -> np.ndarray:
         columns = list(self.bank.features(self.study.cache).values())
-        return self._over_splits(LAYERS[-1], collar, PlainSplit.scan, collar, columns)
+        return self._over_splits(self.layers[-1], collar, PlainSplit.scan, collar, columns)
 
     def the_rest(self) -> None:
-        for layer in LAYERS:
+        for layer in self.layers:
             self.family(layer, "mlp", MAIN_COLLAR)
             for collar in ("5", "15", AFTER):
                 self.family(layer, "logistic", collar)
         self.scan(AFTER)
         self.pool(
             delayed(plain_study.reconstruct)(self.design, layer.read(self.study.cache), self.added[:, ::2], window)
-            for layer, window in ((LAYERS[1], 11), (LAYERS[1], 5), (LAYERS[0], 5))
+            for layer, window in ((self.layers[1], 11), (self.layers[1], 5), (self.layers[0], 5))
         )
 
 

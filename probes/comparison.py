@@ -22,7 +22,8 @@ RECALL = 0.9
 _RESIDUAL_FIT_FRAMES = 40_000
 _CALIBRATION_FRAMES = 10_000
 _CHUNK_FRAMES = 2048
-_FEATURES_AT_ONCE = {"logistic": 14, "mlp": 3}
+_GATHERED_FRAMES = 256  # few enough to stay in the processor's cache
+_FEATURES_AT_ONCE = {"logistic": 21, "mlp": 3}
 _SUREST_LOGIT = 27.0  # a probability of 2e-12, which float64 still tells from 0 and 1
 
 
@@ -58,10 +59,15 @@ class Inputs:
 
     def shared(self, rows: Ints) -> Floats:
         """Return a fresh copy of the alone input at these frames, not yet standardised."""
-        parts = [values[rows] for values in self._held]
+        parts = [(values, rows) for values in self._held]
         if self._clock is not None:
-            parts.append(self._clock[self.design.frames.position[rows]])
-        return np.hstack(parts, dtype=np.float32)
+            parts.append((self._clock, self.design.frames.position[rows]))
+        edges = np.cumsum([0, *(values.shape[1] for values, _ in parts)])
+        joined = np.empty((len(rows), edges[-1]), dtype=np.float32)
+        for (values, own), first, last in zip(parts, edges, edges[1:], strict=False):
+            for start in range(0, len(rows), _GATHERED_FRAMES):
+                joined[start : start + _GATHERED_FRAMES, first:last] = values[own[start : start + _GATHERED_FRAMES]]
+        return joined
 
     def blocks(self, rows: Ints, column_sets: Sequence[Ints | slice], cut_mean: bool) -> list[Floats]:
         """For each set of added columns, return it as it is, then each time shift, then if asked its cut means."""
@@ -80,8 +86,10 @@ class Inputs:
             held = self.shared(rows)
             scale = standardise(held)
             self.residualiser = Residualiser().fit(held, sample, groups=self.design.frames.cut[rows])
+            weights = (self.residualiser.coef_ * scale.factor).T
             for chunk in chunks(np.arange(len(added))):
-                prepared[chunk[0] : chunk[-1] + 1] -= self.residualiser.predict(scale.apply(self.shared(chunk)))
+                prepared[chunk[0] : chunk[-1] + 1] -= (self.shared(chunk) - scale.mean) @ weights
+            prepared -= self.residualiser.intercept_
         return prepared
 
 
@@ -163,7 +171,9 @@ def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]
         rows = design.balanced_rows(inputs.split.fit, collar)
         shared = inputs.shared(rows)
         standardise(shared)
-        detector.fit(np.hstack([shared, inputs.added[rows]]), design.labels(collar)[rows], design.frames.speaker[rows])
+        labels, speakers = design.labels(collar)[rows], design.frames.speaker[rows]
+        (whole,) = detector.fit_family(np.hstack([shared, inputs.added[rows]]), [], labels, speakers)
+        (detector,) = whole.fit_additions(shared, [], labels, speakers)
     size, rows = _FEATURES_AT_ONCE[name], design.rows_of(inputs.split.report)
     batches = (features[first : first + size] for first in range(0, len(features), size))
     return [Family(inputs, detector, collar, batch, tuned=True).logits(rows) for batch in batches]

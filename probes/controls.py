@@ -56,7 +56,8 @@ class Residualiser(MultiOutputMixin, RegressorMixin, BaseEstimator):
         held, added = validate_data(self, X, y, dtype=(np.float64, np.float32), multi_output=True, y_numeric=True)
         columns = added.reshape(len(added), -1).astype(held.dtype)
         cuts = np.unique(np.zeros(len(held)) if groups is None else groups, return_inverse=True)[1]
-        within = held - group_means(held, cuts)[cuts]
+        within = group_means(held, cuts)[cuts]
+        np.subtract(held, within, out=within)
         gram = (within.T @ within).astype(np.float64) + self.alpha * len(held) * np.eye(held.shape[1])
         products = within.T @ (columns - group_means(columns, cuts)[cuts])
         coef = linalg.cho_solve(linalg.cho_factor(gram), products).astype(held.dtype)

@@ -1,12 +1,13 @@
 """What the two detectors share, as scikit-learn classifiers and as members of a comparison."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -40,7 +41,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit_additions(self, shared: Floats, blocks: Sequence[Floats], labels: Ints, groups: Ints | None) -> list[Self]:
-        """Like `fit_family`, but all take over this fitted detector's tuning."""
+        """Like `fit_family`, but all take over the tuning of this detector, which was fitted on the same rows."""
         return self.fit_family(shared, blocks, labels, groups)
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
@@ -73,9 +74,9 @@ class Detector(ClassifierMixin, BaseEstimator):
         return tags
 
     def _fitted_copy(self, features: int, **attributes: Any) -> Self:
-        copy = clone(self)
-        vars(copy).update(attributes, classes_=np.array([0, 1]), n_features_in_=features)
-        return copy
+        fitted = copy(self)
+        vars(fitted).update(attributes, classes_=np.array([0, 1]), n_features_in_=features)
+        return fitted
 
 
 def family_logits(family: Sequence[Detector], shared: Floats, blocks: Sequence[Floats]) -> Floats:

@@ -73,7 +73,8 @@ class LogisticProbe(Detector):
 
     def fit_additions(self, shared: Floats, blocks: Sequence[Floats], labels: Ints, groups: Ints | None) -> list[Self]:
         signed = signed_rows(shared, (2 * labels - 1).astype(shared.dtype))
-        (alone,) = self._fit_beside(signed, [shared[:, :0]], self)
+        is_alone = self.n_features_in_ == shared.shape[1]
+        (alone,) = [self] if is_alone else self._fit_beside(signed, [shared[:, :0]], self)
         return [alone, *self._fit_beside(signed, blocks, alone)]
 
     def _fit_tuned(self, signed: Floats, folds: Ints | None, near: _Tuning | None) -> tuple[Self, _Tuning | None]:
