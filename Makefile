@@ -4,6 +4,8 @@ CORPUS = $(DEMO)/corpus
 ENCODER = openai/whisper-tiny
 RUN = $(DEMO)
 ARGS =
+AUDIT = 1
+AUDIT_ARGS =
 
 BIN := .venv/bin
 TURNPROBE := $(BIN)/turnprobe
@@ -14,12 +16,14 @@ export TURNPROBE_CORPUS := $(if $(filter file,$(origin CORPUS)),$(CORPUS),$(valu
 export TURNPROBE_RUN := $(if $(filter file,$(origin RUN)),$(RUN),$(value RUN))
 export TURNPROBE_ENCODER := $(value ENCODER)
 unexport CORPUS RUN ENCODER
+# The short window of `turnprobe demo`, so that both make the same cache.
+DEMO_WINDOW := $(if $(filter-out file,$(origin CORPUS) $(origin ENCODER)),,--encoder-option window=6)
 
 .PHONY: help install demo extract probe test lint bench calibrate
 
 help:
 	@echo "make demo                                 a synthetic corpus, from audio to report"
-	@echo "make extract CORPUS=… ENCODER=… RUN=…     cache every layer, fbank and prosody"
+	@echo "make extract CORPUS=… ENCODER=… RUN=…     cache every layer, fbank and prosody; audit unless AUDIT=0"
 	@echo "make probe RUN=…                          probe and report; both take ARGS=…"
 	@echo "make test, make bench, make calibrate"
 
@@ -41,7 +45,9 @@ demo: install
 
 extract: install
 	@if [ "$$TURNPROBE_CORPUS" = $(DEMO)/corpus ]; then $(TURNPROBE) demo $(DEMO) --corpus-only >/dev/null; fi
-	@$(TURNPROBE) extract "$$TURNPROBE_CORPUS" "$$TURNPROBE_RUN" $${TURNPROBE_ENCODER:+--encoder "$$TURNPROBE_ENCODER"} $(ARGS)
+	@$(TURNPROBE) extract "$$TURNPROBE_CORPUS" "$$TURNPROBE_RUN" $${TURNPROBE_ENCODER:+--encoder "$$TURNPROBE_ENCODER"} \
+		$(DEMO_WINDOW) $(ARGS)
+	@$(if $(filter 0,$(AUDIT)),true,$(TURNPROBE) audit "$$TURNPROBE_RUN" $(AUDIT_ARGS))
 
 probe: install
 	@$(TURNPROBE) probe "$$TURNPROBE_RUN" $(ARGS)

@@ -14,6 +14,7 @@ _WITHOUT_TIMING = {
     "inconclusive": "is inconclusive",
 }
 _FEW_SPEAKERS = 40
+_QUOTED_LATENCY_MS = 300
 _HOPELESS_FACTOR = 50
 
 
@@ -34,6 +35,32 @@ def answer(results: Results, added: str, reading: str) -> list[Point]:
         points.append(_where_it_helps(name, encoder, own, where(curve, encoder=encoder, metric="bits")))
         points += _best_layer(results, encoder, reading, with_main_detector(curve))
     return [*points, *_single_features(results, added, reading), _how_sure(results, verdicts)]
+
+
+def live_points(results: Results) -> list[Point]:
+    """Say which encoders owe their offline scores to the future, and what an endpointer gains on a timer."""
+    points = []
+    audit, ends = results.rows("audit"), results.rows("endpointing")
+    for encoder in dict.fromkeys(audit["encoder"]) if len(audit) else ():
+        checks = where(audit, encoder=encoder).pivot(index="layer", columns="check", values="value")
+        if {"lookahead_ms", "sample_auc", "causal_auc"} <= set(checks) and (reach := checks["lookahead_ms"].max()) > 80:
+            layer = (checks["sample_auc"] - checks["causal_auc"]).idxmax()
+            own = checks.loc[layer]
+            detail = f"At layer {layer} its AUC is {own['sample_auc']:.3f} offline and {own['causal_auc']:.3f} live"
+            if pd.notna(own.get("placebo_auc")):
+                detail += f", and it “finds” a fake boundary in mid-speech with an AUC of {own['placebo_auc']:.3f}"
+            extent = "the whole cut" if reach == float("inf") else f"up to {reach:.0f} ms ahead"
+            points.append(Point(f"{encoder} reads {extent}.", f"{detail}."))
+    if len(ends):
+        rows = where(ends, budget_ms=min(_QUOTED_LATENCY_MS, ends["budget_ms"].max())).set_index("system")
+        best, timer = rows.loc[rows["false_cutoffs"].idxmin()], rows.loc["silence"]
+        lead = f"A timer of {timer['latency_ms']:.0f} ms cuts off {timer['false_cutoffs']:.0%} of mid-turn pauses."
+        detail = (
+            f"The fewest, {best['false_cutoffs']:.0%} ({best['low']:.0%} to {best['high']:.0%}), are by {best.name}, "
+            f"at a mean latency of {best['latency_ms']:.0f} ms."
+        )
+        points.append(Point(lead, "No detector does better." if best.name == "silence" else detail))
+    return points
 
 
 def _where_it_helps(name: str, encoder: str, verdicts: pd.DataFrame, bits: pd.DataFrame) -> Point:
@@ -130,6 +157,8 @@ def _how_sure(results: Results, verdicts: pd.DataFrame) -> Point:
         sentences.append(
             f"{len(open_rows) - len(needs)} lie so near a threshold that more speakers may not settle them."
         )
+    if len(open_rows) and verdicts["reading"].iloc[0] == "streaming":
+        sentences.append("A larger sample, from `turnprobe audit --frames`, would also help.")
     if settings["protocol"] == "paper":
         sentences.append(
             "The paper's protocol reports on a quarter of the speakers and can be fooled by a frame counter; "

@@ -5,14 +5,15 @@ import io
 import re
 import zlib
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 import jinja2
 import matplotlib
 
 from turnprobe.analysis import summaries
-from turnprobe.analysis.answer import answer
-from turnprobe.analysis.figures import curves, example, reconstruction, similarity, style
+from turnprobe.analysis.answer import answer, live_points
+from turnprobe.analysis.figures import curves, example, reconstruction, similarity, streaming, style
 from turnprobe.analysis.figures.style import Drawing
 from turnprobe.analysis.summaries import Summary
 from turnprobe.analysis.tables import Results
@@ -54,16 +55,25 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
     answers = []
     with matplotlib.rc_context(style.SETTINGS):
         for added in results.added_streams():
+            page.add(
+                f"Streaming beside offline: {added}",
+                summaries.readings_summary(results, added),
+                streaming.readings_side_by_side(results, added),
+                suffix=_suffix(added),
+            )
+        page.add("The audit", streaming.audit_by_depth(results), summaries.audit_summary(results))
+        page.add("Endpointing", streaming.endpoint_tradeoff(results), summaries.endpoint_summary(results))
+        for added in results.added_streams():
             for reading in results.readings(added):
                 answers.append((added, reading, answer(results, added, reading)))
                 page.add(
-                    f"What {added} adds at each layer",
+                    f"What {added} adds at each layer: the {reading} reading",
                     summaries.curve_summary(results, added, reading),
                     curves.auc_by_depth(results, added, reading),
                     curves.bits_by_depth(results, added, reading),
                     summaries.false_alarm_summary(results, added, reading),
                     summaries.collar_summary(results, added, reading),
-                    suffix=_suffix(added),
+                    suffix=_suffix(added, reading),
                 )
         page.add("Baselines", summaries.baseline_summary(results))
         page.add(
@@ -72,24 +82,25 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
             reconstruction.r2_map(results),
             summaries.control_summary(results),
         )
-        for added in results.added_streams():
+        for added, reading in product(results.added_streams(), ("streaming", "offline")):
             page.add(
-                f"Feature by feature: {added}",
-                reconstruction.feature_scatter(results, added, "offline"),
-                *summaries.selection_summaries(results, added),
-                suffix=_suffix(added),
+                f"{added}, feature by feature: the {reading} reading",
+                reconstruction.feature_scatter(results, added, reading),
+                *(summaries.selection_summaries(results, added) if reading == "offline" else ()),
+                suffix=_suffix(added, reading),
             )
         page.add("Similarity", similarity.similarity_to_prosody(results), similarity.similarity_maps(results))
         page.add("One cut", example.example_cut(results))
 
     template = jinja2.Template(_TEMPLATE.read_text(encoding="utf-8"), autoescape=True, undefined=jinja2.StrictUndefined)
     shown = [(added, reading, points) for added, reading, points in answers if points]
-    return template.render(answers=shown, sections=page.sections, **results.manifest), page.files
+    return template.render(
+        answers=shown, live=live_points(results), sections=page.sections, **results.manifest
+    ), page.files
 
 
-def _suffix(added: str) -> str:
-    """Tell the files of one added stream from another's."""
-    if added == "prosody":
-        return ""
+def _suffix(added: str, reading: str = "offline") -> str:
+    """Tell the files of one added stream and reading from another's."""
     plain = re.sub(r"[^\w.-]", "_", added)
-    return f"_{plain}" if plain == added else f"_{plain}_{zlib.crc32(added.encode()) % 0x10000:04x}"
+    name = plain if plain == added else f"{plain}_{zlib.crc32(added.encode()) % 0x10000:04x}"
+    return f"_{name}" * (added != "prosody") + f"_{reading}" * (reading != "offline")

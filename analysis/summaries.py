@@ -147,3 +147,60 @@ def selection_summaries(results: Results, added: str) -> Iterator[Summary]:
             "the features that either chose, on average."
         )
         yield Summary(caption, pd.DataFrame(rows))
+
+
+def readings_summary(results: Results, added: str) -> Summary | None:
+    """Put the streaming reading beside the offline one."""
+    if len(results.readings(added)) < 2:
+        return None
+    columns = {"AUC alone": "AUC", "corrected gain": "corrected gain", "verdict": "verdict"}
+    streaming, offline = (
+        curve_summary(results, added, reading)
+        .rows.set_index(["encoder", "layer"])
+        .filter(columns)
+        .rename(columns=columns)
+        for reading in ("streaming", "offline")
+    )
+    table = streaming.add_prefix("streaming ").reindex(offline.index).join(offline.add_prefix("offline ")).fillna("")
+    names = [layer_name(*layer) for layer in table.index]
+    caption = f"The layer alone, and what {added} adds to it in bits per frame, with 95% intervals."
+    return Summary(caption, pd.concat([pd.DataFrame({"input": names}), table.reset_index(drop=True)], axis=1))
+
+
+def audit_summary(results: Results) -> Summary | None:
+    audit = results.rows("audit")
+    if audit.empty:
+        return None
+    titles = {"causal_auc": "streaming AUC", "sample_auc": "offline AUC, same frames", "placebo_auc": "placebo AUC"}
+    rows = []
+    for encoder, layer in layers_of(audit):
+        row = {"input": encoder if encoder == "elapsed" else layer_name(encoder, layer)}
+        for _, own in where(audit, encoder=encoder, layer=layer).iterrows():
+            if own["check"] in titles:
+                row[titles[own["check"]]] = with_interval(own, 3, "")
+            else:
+                row["look-ahead"] = "the whole cut" if own["value"] == float("inf") else f"{own['value']:.0f} ms"
+        rows.append(row)
+    table = pd.DataFrame(rows, columns=["input", "look-ahead", *titles.values()]).fillna("")
+    return Summary("How far each layer reads ahead, and what that is worth to it.", table)
+
+
+def endpoint_summary(results: Results) -> Summary | None:
+    points, lengths = results.rows("operating_points"), results.rows("pause_lengths")
+    if lengths.empty:
+        return None
+    inner = int((lengths["length_ms"] < float("inf")).sum())
+    caption = f"Endpointing on {len(lengths) - inner:,} turns with {inner:,} mid-turn pauses, with 95% intervals."
+    rows = []
+    for system in dict.fromkeys(results.rows("endpointing")["system"]):
+        row = {"system": system}
+        for own in where(points, system=system).itertuples():
+            if own.at.endswith("%"):
+                row[f"latency at {own.at}"] = f"{own.latency_ms:.0f} ms [{own.latency_low:.0f}, {own.latency_high:.0f}]"
+            else:
+                row[f"cut-offs at {own.at}"] = f"{own.false_cutoffs:.1%} [{100 * own.low:.0f}, {100 * own.high:.0f}]"
+        rows.append(row)
+    table = pd.DataFrame(rows).fillna("")
+    if table.shape[1] < 5 or (table == "").any(axis=None):
+        caption += " Points that the tails or the number of pauses cannot support are left out."
+    return Summary(caption, table)

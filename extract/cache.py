@@ -120,6 +120,9 @@ class Cache:
     def done_shards(self, stream: str, layer: str) -> set[int]:
         return set(self.array(stream, layer).attrs["done"])
 
+    def finished_layers(self, stream: str) -> list[str]:
+        return [layer for layer in self.layers(stream) if len(self.done_shards(stream, layer)) == self.shard_count]
+
     def require_finished(self, stream: str, layer: str) -> None:
         self._require_done(self.array(stream, layer), range(self.shard_count))
 

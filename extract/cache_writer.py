@@ -28,7 +28,8 @@ class LayerOverflowError(Exception):
 
 def create_cache(run: Path, cuts: pd.DataFrame, pauses: pd.DataFrame, attributes: Mapping[str, Any]) -> Cache:
     """Start a cache with no streams, in place of any other. It exists only once the last step is done."""
-    cuts = cuts.assign(frames=[frame_at(seconds) for seconds in cuts["end"] - cuts["start"]])
+    if "frames" not in cuts:
+        cuts = cuts.assign(frames=[frame_at(seconds) for seconds in cuts["end"] - cuts["start"]])
     (run / CACHE_FOLDER).mkdir(parents=True, exist_ok=True)
     (run / CACHE_FOLDER / "zarr.json").unlink(missing_ok=True)
     cuts.to_parquet(run / CUTS_FILE, index=False)
@@ -42,6 +43,11 @@ def create_cache(run: Path, cuts: pd.DataFrame, pauses: pd.DataFrame, attributes
     }
     zarr.create_group(run / CACHE_FOLDER, attributes=layout | dict(attributes), overwrite=True)
     return Cache.open(run)
+
+
+def update_cache(cache: Cache, attributes: Mapping[str, Any]) -> None:
+    cache.attributes.update(attributes)
+    zarr.open_group(cache.folder, mode="r+").update_attributes(dict(attributes))
 
 
 def create_stream(cache: Cache, stream: str, layers: list[str], settings: Mapping[str, Any]) -> None:

@@ -10,8 +10,9 @@ from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 from turnprobe.extract.layout import FBANK_BINS
 
 TIMING = Timing(frame_rate=100, offset_ms=5)
+WINDOW_MS = 25
 
-_WINDOW, _HOP, _FFT_SIZE = 400, 160, 512
+_WINDOW, _HOP, _FFT_SIZE = WINDOW_MS * SAMPLE_RATE // 1000, 160, 512
 _LOW_HZ, _HIGH_HZ = 20.0, 7600.0
 _PREEMPHASIS = 0.97
 _POVEY_WINDOW = (np.hanning(_WINDOW) ** 0.85).astype(np.float32)

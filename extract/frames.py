@@ -1,6 +1,7 @@
 """Time, frames and seeds: what every stage must agree on."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,9 @@ Bools = NDArray[np.bool_]
 SAMPLE_RATE = 16_000
 FRAME_RATE = 25
 SAMPLES_PER_FRAME = SAMPLE_RATE // FRAME_RATE
+FRAME_MS = 1000 // FRAME_RATE
+# In the streaming reading, a frame may use the audio up to this many frames past its end.
+GRACE_FRAMES = 1
 
 
 def sample_at(seconds: float, rate: int = SAMPLE_RATE) -> int:
@@ -23,6 +27,25 @@ def sample_at(seconds: float, rate: int = SAMPLE_RATE) -> int:
 def frame_at(seconds: float) -> int:
     """Return the frame that holds this instant, which is also the number of whole frames before it."""
     return sample_at(seconds) // SAMPLES_PER_FRAME
+
+
+def frame_known_at(seconds: float) -> int:
+    """Return the latest frame that a live system has, this long into a cut."""
+    return frame_at(seconds) - 1 - GRACE_FRAMES
+
+
+def seconds_needed(frame: int) -> float:
+    """Return how much of a cut a live system has heard when it has this frame."""
+    return (frame + 1 + GRACE_FRAMES) / FRAME_RATE
+
+
+def frames_fit(count: int, seconds: float, frame_rate: float) -> bool:
+    """Front ends lose a few frames at the edges. More than that means another frame rate, or other audio."""
+    return count > 0 and abs(count - seconds * frame_rate) <= 0.1 * frame_rate + 2
+
+
+def is_layer_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.+-]{0,99}", name)) and name != "zarr.json"
 
 
 def positions_in_cuts(cut_lengths: Ints) -> Ints:
@@ -45,6 +68,20 @@ class Timing:
     def centres(self, count: int) -> Floats:
         """Return the first `count` centres, in seconds."""
         return self.offset_ms / 1000 + np.arange(count) / self.frame_rate
+
+    def ends_ms(self, count: int) -> Floats:
+        return 1000 * self.centres(count) + 500 / self.frame_rate
+
+    def count_for(self, grid_frames: int) -> int:
+        """Return a number of frames that is sure to cover this much of the grid."""
+        return int((grid_frames / FRAME_RATE + abs(self.offset_ms) / 1000) * self.frame_rate) + 2
+
+    def delays(self, available_ms: Floats, grid_frames: int) -> list[int]:
+        """Return how many grid frames back each must reach, for one that a live system would have by then."""
+        ready = available_ms[self.members(len(available_ms), grid_frames)[0]].max(axis=1)
+        frames = np.arange(grid_frames)
+        latest = np.searchsorted(ready, (frames + 1 + GRACE_FRAMES) * FRAME_MS + 1e-6) - 1
+        return np.maximum(frames - latest, 0).tolist()
 
     def members(self, count: int, grid_frames: int) -> tuple[Ints, Floats]:
         """Say which of `count` frames fall in each grid frame: indices and mean weights, both (grid_frames, most).

@@ -44,15 +44,22 @@ def warm_up() -> None:
 
 def _prepare(order: Order) -> Prepared:
     native = order.audio.read(order.start, order.end)[:, order.channel]
-    samples = at_model_rate(native, order.audio.rate)
+    return Prepared(order, *base_streams(native, order.audio.rate, order.grid_frames, order.streams))
+
+
+def base_streams(
+    native: Floats, rate: int, grid_frames: int, names: Collection[str]
+) -> tuple[Floats, dict[str, Floats]]:
+    """Return one channel at 16 kHz, and the named streams of it on the grid."""
+    samples = at_model_rate(native, rate)
     streams = {}
-    if "fbank" in order.streams:
-        streams["fbank"] = pool_mean(fbank.fbank(samples), fbank.TIMING, order.grid_frames)
-    if "prosody" in order.streams or CONTOURS in order.streams:
-        prosody = prosody_bank(native, order.audio.rate)
-        streams["prosody"] = prosody.pooled(order.grid_frames)
-        streams[CONTOURS] = _contours(samples, prosody, order.grid_frames)
-    return Prepared(order, samples, {name: streams[name] for name in order.streams})
+    if "fbank" in names:
+        streams["fbank"] = pool_mean(fbank.fbank(samples), fbank.TIMING, grid_frames)
+    if "prosody" in names or CONTOURS in names:
+        prosody = prosody_bank(native, rate)
+        streams["prosody"] = prosody.pooled(grid_frames)
+        streams[CONTOURS] = _contours(samples, prosody, grid_frames)
+    return samples, {name: streams[name] for name in names}
 
 
 def _contours(samples: Floats, prosody: Prosody, grid_frames: int) -> Floats:

@@ -5,12 +5,14 @@ from functools import cache, partial
 from threading import Lock
 from typing import Any
 
+import numpy as np
+
 from turnprobe.extract.audio import at_model_rate
 from turnprobe.extract.frames import SAMPLE_RATE, Floats
 
 # Silero reacts late to both edges. Its usual padding suits onsets, and would make ends later still.
-_ONSET_PADDING = 0.03
-_SHORTEST_SPEECH_MS = 100
+ONSET_PADDING = 0.03
+SHORTEST_SPEECH_MS = 100
 _loading = Lock()
 
 
@@ -19,22 +21,46 @@ def speech_spans(samples: Floats, rate: int) -> list[tuple[float, float]]:
     with _loading:
         find_speech = _silero()
     return [
-        (max(span["start"] / SAMPLE_RATE - _ONSET_PADDING, 0.0), span["end"] / SAMPLE_RATE)
+        (max(span["start"] / SAMPLE_RATE - ONSET_PADDING, 0.0), span["end"] / SAMPLE_RATE)
         for span in find_speech(at_model_rate(samples, rate))
     ]
 
 
-@cache
-def _silero() -> Callable[[Floats], Any]:
+class LiveVad:
+    """Gives the probability of speech in each new frame, from that frame and earlier ones."""
+
+    FRAME_SECONDS = 0.032
+    # Silero's own thresholds for speech to begin and to stop.
+    BEGINS, STOPS = 0.5, 0.35
+
+    def __init__(self) -> None:
+        self._model = _import_silero().load_silero_vad(onnx=True)
+
+    def probability(self, recent: Floats, rate: int) -> float:
+        """`recent` ends with the new frame. What comes before it lets the resampler settle."""
+        import torch
+
+        size = round(self.FRAME_SECONDS * SAMPLE_RATE)
+        frame = np.pad(at_model_rate(recent, rate), (size, 0))[-size:]
+        return float(self._model(torch.from_numpy(frame), SAMPLE_RATE))
+
+
+def _import_silero() -> Any:
     import torch
 
     threads = torch.get_num_threads()
     import silero_vad
 
     torch.set_num_threads(threads)  # The import sets one thread for the whole process.
+    return silero_vad
+
+
+@cache
+def _silero() -> Callable[[Floats], Any]:
+    silero_vad = _import_silero()
     return partial(
         silero_vad.get_speech_timestamps_sequence,
         model=silero_vad.load_silero_vad(sequence=True),
-        min_speech_duration_ms=_SHORTEST_SPEECH_MS,
+        min_speech_duration_ms=SHORTEST_SPEECH_MS,
         speech_pad_ms=0,
     )

@@ -1,5 +1,9 @@
+from .auditing import audit as audit
 from .cutting import cuts as cuts
 from .demonstration import demo as demo
+from .detection import LiveDetector as LiveDetector
+from .detection import detect as detect
+from .endpointing import endpoint as endpoint
 from .exchange import export_stream as export_stream
 from .exchange import import_stream as import_stream
 from .extraction import extract as extract

@@ -27,6 +27,8 @@ RunArgument = Annotated[Path, typer.Argument(help="The run's folder.")]
 Hdf5Argument = Annotated[Path, typer.Argument(help="An HDF5 file with a frames × dimensions dataset per cut.")]
 Layers = Annotated[list[str] | None, _option("Only these layers, as in 0,6,12.", metavar="LIST")]
 Overwrite = Annotated[bool, _option("Replace what disagrees with this command.", "--overwrite")]
+Device = Annotated[str | None, _option("Default: cuda if there is one, else mps, else cpu.")]
+Out = Annotated[Path | None, _option("Write results here instead of in RUN.", metavar="FOLDER")]
 Jobs = Annotated[int | None, _option("Cores to use. Default: all that this process may.")]
 SkipErrors = Annotated[bool, _option("Leave out faulty recordings, and list them.", "--skip-errors")]
 Limit = Annotated[int | None, _option("Take a seeded sample of this many cuts, spread over speakers.")]
@@ -49,14 +51,14 @@ def demo(
     run: RunArgument,
     corpus_only: Annotated[bool, _option("Only write the corpus, in RUN/corpus.", "--corpus-only")] = False,
 ) -> None:
-    """Synthesise two-party calls, extract them with whisper-tiny, probe them and report."""
+    """Synthesise two-party calls, and take them through extract, audit, probe and endpoint."""
     from turnprobe.pipelines import printing
     from turnprobe.pipelines.demonstration import demo_corpus
 
     if corpus_only:
         print(demo_corpus(run))
         return
-    pipelines.demo(run, on_curve=printing.print_curve)
+    printing.print_endpointing(pipelines.demo(run, on_curve=printing.print_curve))
     printing.print_report_path(run)
 
 
@@ -87,10 +89,18 @@ def extract(
     corpus: CorpusArgument,
     run: RunArgument,
     encoders: Annotated[
-        list[str] | None, _option("A Hugging Face name or folder. Repeatable.", "--encoder", metavar="[NAME=]SPEC")
+        list[str] | None,
+        _option(
+            "A Hugging Face name or folder, zipformer:FILE, random:SPEC or python:module:attribute. Repeatable.",
+            "--encoder",
+            metavar="[NAME=]SPEC",
+        ),
     ] = None,
     layers: Layers = None,
-    device: Annotated[str | None, _option("Default: cuda if there is one, else mps, else cpu.")] = None,
+    encoder_options: Annotated[
+        list[str] | None, _option("Such as window=10. Repeatable.", "--encoder-option", metavar="KEY=VALUE")
+    ] = None,
+    device: Device = None,
     precision: Annotated[
         str | None, _option("auto is the fastest that stays true to float32.", metavar="auto|float32|bfloat16|float16")
     ] = None,
@@ -111,11 +121,28 @@ def extract(
 
 
 @app.command()
+def audit(
+    run: RunArgument,
+    cuts: Annotated[int | None, _option("How many cuts to sample. Default: 1000.")] = None,
+    frames: Annotated[int | None, _option("How many scored frames for each. Default: 4.")] = None,
+    corpus: Annotated[Path | None, _option("Where the corpus is now, if it has moved.")] = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+    jobs: Jobs = None,
+) -> None:
+    """Measure each encoder's look-ahead, and encode what the streaming reading, placebo and endpointer need."""
+    table = pipelines.audit(**_given(locals()))
+    from turnprobe.pipelines.printing import print_lookahead
+
+    print_lookahead(table)
+
+
+@app.command()
 def probe(
     run: RunArgument,
     only: Annotated[
         list[str] | None,
-        _option("Any of curve, baselines, reconstruction, features, selection, similarity.", metavar="LIST"),
+        _option("Any of curve, audit, baselines, reconstruction, features, selection, similarity.", metavar="LIST"),
     ] = None,
     encoders: Annotated[list[str] | None, _option("Only this stream. Repeatable.", "--encoder", metavar="NAME")] = None,
     layers: Layers = None,
@@ -129,7 +156,7 @@ def probe(
     given: Annotated[list[str] | None, _option("What both inputs get, such as prosody/vad.", metavar="STREAM")] = None,
     protocol: Annotated[str | None, _option("Default: strict.", metavar="strict|paper")] = None,
     seed: Annotated[int | None, _option("Seeds splits, shifts and draws. Default: 0.")] = None,
-    out: Annotated[Path | None, _option("Write results here instead of in RUN.", metavar="FOLDER")] = None,
+    out: Out = None,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
     scheduler: Annotated[str | None, _option("A Dask scheduler whose workers see RUN.", metavar="ADDRESS")] = None,
@@ -140,6 +167,33 @@ def probe(
 
     pipelines.probe(**options, on_curve=printing.print_curve)
     printing.print_report_path(out or run)
+
+
+@app.command()
+def endpoint(run: RunArgument, out: Out = None, jobs: Jobs = None) -> None:
+    """Score detectors as a voice agent would use them, latency against false cut-offs, and save the best."""
+    tables = pipelines.endpoint(run, out=out, jobs=jobs)
+    from turnprobe.pipelines import printing
+
+    printing.print_endpointing(tables)
+    printing.print_report_path(out or run)
+
+
+@app.command()
+def detect(
+    run: Annotated[Path, typer.Argument(help="The folder in which endpoint saved its detector.")],
+    audio: Annotated[Path, typer.Argument(help="An audio file with one speaker a channel.")],
+    output: Annotated[Path | None, _option("A .csv or .TextGrid. Default: stdout.", "--output", "-o")] = None,
+    channel: Annotated[int | None, _option("Counted from 0. Default: each in turn.")] = None,
+    latency: Annotated[float | None, _option("The mean latency to allow, in ms. Default: 600.")] = None,
+    device: Device = None,
+) -> None:
+    """Find turn ends in new audio, with no look at the future."""
+    table = pipelines.detect(**_given(locals()))
+    from turnprobe.pipelines.printing import print_csv
+
+    if output is None:
+        print_csv(table)
 
 
 @app.command()

@@ -11,15 +11,20 @@ if TYPE_CHECKING:
     from turnprobe.pipelines.probing import Tables
 
 DEMO_ENCODER = "openai/whisper-tiny"
+DEMO_OPTIONS = {"window": 6}  # The audit encodes thousands of short prefixes. The Makefile repeats this.
 
 
 def demo(run: PathLike, **probe_options: Any) -> "Tables":
-    """Make the corpus in `run`/corpus if it is not there, extract it with whisper-tiny, and probe it."""
+    """Make the corpus in `run`/corpus if it is not there, and take it through every command with whisper-tiny."""
+    from turnprobe.pipelines.auditing import audit
+    from turnprobe.pipelines.endpointing import endpoint
     from turnprobe.pipelines.extraction import extract
     from turnprobe.pipelines.probing import probe
 
-    extract(demo_corpus(run), run, DEMO_ENCODER)
-    return probe(run, **probe_options)
+    extract(demo_corpus(run), run, DEMO_ENCODER, encoder_options=DEMO_OPTIONS)
+    audit(run)
+    probe(run, **probe_options)
+    return endpoint(run)
 
 
 def demo_corpus(run: PathLike) -> Path:

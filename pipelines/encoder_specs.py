@@ -1,9 +1,12 @@
 """From `[NAME=]SPEC` to a stream's name and the identity of its model."""
 
+import json
+import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from turnprobe.extract.audio import file_signature
 from turnprobe.extract.cache import check_stream_name
@@ -17,28 +20,57 @@ _MODEL_SETTINGS = ("config.json", "preprocessor_config.json")
 @dataclass(frozen=True)
 class EncoderSpec:
     name: str
-    source: str
+    kind: str  # its prefixes, such as "random:zipformer:"
+    location: str
 
     @classmethod
     def parse(cls, spec: PathLike) -> "EncoderSpec":
-        text = str(spec)
-        name, named, source = text.partition("=")
-        if not named or "/" in name:
-            name, source = "", text
-        if as_path(source).is_dir():
-            source = str(as_path(source))
-        elif source.startswith((".", "/", "~")):
-            raise UserError(f"The encoder {source} is not a folder. Give a model's folder or its Hugging Face name.")
-        name = name or Path(source).absolute().name
+        name, named, source = str(spec).partition("=")
+        if not named or "/" in name or ":" in name:
+            name, source = "", str(spec)
+        kind, location = re.fullmatch(r"((?:random:)?(?:zipformer:|python:)?)(.*)", source, re.DOTALL).groups()  # type: ignore[union-attr]
+        is_file = kind.endswith("zipformer:")
+        last_part = location.rpartition(":")[2] if kind.endswith("python:") else as_path(location).absolute().name
+        if not kind.endswith("python:") and (as_path(location).is_file() if is_file else as_path(location).is_dir()):
+            location = str(as_path(location).absolute())
+        elif location.startswith((".", "/", "~")) or not location:
+            wanted = "file" if is_file else "folder"
+            raise UserError(
+                f"The encoder {location} is not a {wanted}. Give a model's {wanted} or its Hugging Face name."
+            )
+        # Random weights must never pass for the trained ones in a table.
+        name = name or "random-" * kind.startswith("random:") + last_part
         check_stream_name(name)
-        return cls(name, source)
+        return cls(name, kind, location)
+
+    @property
+    def source(self) -> str:
+        return self.kind + self.location
 
     def identity(self) -> str:
-        """Name a hub model by its name, and a folder by its contents, so that it can move but not change."""
-        if not Path(self.source).is_dir():
+        """Name a hub model by its name, and a local one by its contents, so that it can move but not change."""
+        path = Path(self.location)
+        if not path.is_absolute():
             return self.source
-        files = [p for p in Path(self.source).iterdir() if p.suffix in _MODEL_SUFFIXES or p.name in _MODEL_SETTINGS]
-        return f"a folder with checksum {zlib.crc32(repr(sorted(map(file_signature, files))).encode()):08x}"
+        inside = (own for own in path.glob("*") if own.suffix in _MODEL_SUFFIXES or own.name in _MODEL_SETTINGS)
+        signatures = sorted(map(file_signature, [path] if path.is_file() else inside))
+        return f"{self.kind}local files of checksum {zlib.crc32(repr(signatures).encode()):08x}"
+
+
+def parse_options(options: Mapping[str, Any] | Iterable[str] | str | None) -> dict[str, Any]:
+    """Read KEY=VALUE pairs. A value that is JSON, such as a number, is taken as that."""
+    if isinstance(options, Mapping):
+        return dict(options)
+    parsed = {}
+    for pair in [options] if isinstance(options, str) else options or ():
+        key, separated, value = pair.partition("=")
+        if not key or not separated:
+            raise UserError(f"--encoder-option {pair} is not of the form KEY=VALUE, as in window=10.")
+        try:
+            parsed[key] = json.loads(value)
+        except ValueError:
+            parsed[key] = value
+    return parsed
 
 
 def parse_specs(specs: PathLike | Iterable[PathLike]) -> list[EncoderSpec]:

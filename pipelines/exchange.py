@@ -13,15 +13,23 @@ import pandas as pd
 from turnprobe.extract import cache_writer
 from turnprobe.extract.cache import Cache, check_stream_name
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import FRAME_RATE, Floats, Timing, pool_mean
+from turnprobe.extract.frames import (
+    FRAME_MS,
+    FRAME_RATE,
+    GRACE_FRAMES,
+    Floats,
+    Timing,
+    frames_fit,
+    is_layer_name,
+    pool_mean,
+)
 from turnprobe.pipelines import run_folder
+from turnprobe.pipelines.audit_store import known_delays
 from turnprobe.pipelines.console import progress, say
 from turnprobe.pipelines.inspection import info
 from turnprobe.pipelines.options import Names, listed
 from turnprobe.pipelines.run_folder import PathLike, as_path
 
-# Front ends lose a frame or two at the edges. More than this means another frame rate or other audio.
-_SLACK_SECONDS, _SLACK_FRAMES = 0.1, 2
 _MOST_DIMS = 20_000
 
 
@@ -38,9 +46,10 @@ def export_stream(
     settings = cache.settings(stream)
     with run_folder.replacing(path) as scratch, h5py.File(scratch, "w") as output:
         output.attrs.update({"frame_rate": FRAME_RATE, "offset_ms": 500 / FRAME_RATE, "layers": chosen})
-        output.attrs.update(
-            {name: settings[name] for name in ("columns", "lookahead_ms") if settings.get(name) is not None}
-        )
+        if "columns" in settings:
+            output.attrs["columns"] = settings["columns"]
+        if None not in (delays := [known_delays(cache, stream, layer) for layer in chosen]):
+            output.attrs["lookahead_ms"] = FRAME_MS * (GRACE_FRAMES + max(max(own or [0]) for own in delays))
         for layer in chosen:
             group = output.create_group(layer) if len(chosen) > 1 else output
             values = cache.read_layer(stream, layer).astype(cache.array(stream, layer).dtype, copy=False)
@@ -62,6 +71,10 @@ def import_stream(run: PathLike, file: PathLike, name: str, *, overwrite: bool =
         shapes = {layer: _check_layer(cache, group, timing, path) for layer, group in groups.items()}
         settings = {"imported_from": path.name, "source_frame_rate": timing.frame_rate, "offset_ms": timing.offset_ms}
         settings |= _optional_settings(source, path, {dims for dims, _ in shapes.values()})
+        if "lookahead_ms" in settings:
+            longest = int(cache.cuts["frames"].max())
+            delays = timing.delays(timing.ends_ms(timing.count_for(longest)) + settings["lookahead_ms"], longest)
+            settings["delays"] = dict.fromkeys(groups, delays)
 
         cache_writer.create_stream(cache, name, list(groups), settings)
         for layer, shape in shapes.items():
@@ -80,8 +93,7 @@ def import_stream(run: PathLike, file: PathLike, name: str, *, overwrite: bool =
 def _is_finished(cache: Cache, name: str) -> bool:
     """An import that was cut short may simply be made again."""
     settings = cache.settings(name)
-    done = [n for n in cache.layers(name) if len(cache.done_shards(name, n)) == cache.shard_count]
-    return "imported_from" not in settings or done == settings["layers"]
+    return "imported_from" not in settings or cache.finished_layers(name) == settings["layers"]
 
 
 @contextmanager
@@ -139,7 +151,7 @@ def _layer_groups(source: h5py.File, path: Path, cache: Cache) -> dict[str, h5py
     else:
         natural = sorted(names, key=lambda n: [p.zfill(12) if p.isdecimal() else p for p in re.split(r"(\d+)", n)])
         groups = {name: source[name] for name in (stated if sorted(stated) == sorted(names) else natural)}
-    if bad := [name for name in groups if not re.fullmatch(r"\w[\w.+-]{0,99}", name) or name == "zarr.json"]:
+    if bad := [name for name in groups if not is_layer_name(name)]:
         raise UserError(f"{path}: {bad[0]!r} cannot name a layer. Use letters, digits, '.', '-' and '_'.")
     return groups
 
@@ -157,7 +169,7 @@ def _check_layer(cache: Cache, group: h5py.Group, timing: Timing, path: Path) ->
         place = f"{path}: {dataset.name}"
         if dataset.ndim not in (1, 2) or dataset.dtype.kind not in "fiub" or not dataset.size:
             raise UserError(f"{place} is {dataset.shape} of {dataset.dtype}. Store frames × dimensions of numbers.")
-        if abs(len(dataset) - expected) > _SLACK_SECONDS * timing.frame_rate + _SLACK_FRAMES:
+        if not frames_fit(len(dataset), seconds, timing.frame_rate):
             raise UserError(
                 f"{place} has {len(dataset):,} frames, but {seconds:.2f} s at {timing.frame_rate:g} Hz make "
                 f"{expected:,.0f}. Check frame_rate, put frames first, and drop any padding."

@@ -1,16 +1,15 @@
 """Filling a cache: worker processes decode and compute prosody while the encoder runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from loky import get_reusable_executor
 
-from turnprobe.extract.audio import Audio
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.cache_writer import LayerOverflowError, LayerWriter, create_layer
-from turnprobe.extract.frames import Floats
-from turnprobe.extract.layout import BASE_COLUMNS
+from turnprobe.extract.corpus.model import Corpus
+from turnprobe.extract.frames import Floats, frame_at
 from turnprobe.extract.parallel import map_ahead
 from turnprobe.extract.preparation import Order, Prepared, prepare, warm_up
 from turnprobe.pipelines.console import progress, say
@@ -26,18 +25,23 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Filler:
-    def __init__(self, cache: Cache, audio: dict[str, Audio], cores: int) -> None:
-        self.cache, self.cores = cache, cores
-        self._audio = audio
+    """Fills the `base` streams, and then any runner's. Of each cut's encoder states it keeps the frames `kept`."""
+
+    def __init__(
+        self, cache: Cache, corpus: Corpus, cores: int, base: Collection[str], kept: slice = slice(None)
+    ) -> None:
+        self.cache, self.cores, self.base, self._kept = cache, cores, base, kept
+        self._audio = {recording.name: recording.audio for recording in corpus.recordings}
         self._cuts = cache.cuts.to_dict("records")
-        self._warming: Future[None] | None = None
+        self.title = ""
+        self._warming: Future[object] | None = None
 
     def start_workers(self, beside_cpu_encoder: bool = False) -> None:
         if self._warming is None:
             wanted = -(-self.cores // _ENCODER_CORES_PER_WORKER) if beside_cpu_encoder else self.cores
             self._workers = min(wanted, _MOST_WORKERS, -(-len(self._cuts) // _GROUP_CUTS))
             self._pool = get_reusable_executor(self._workers, timeout=60, env=_ONE_THREAD)
-            self._warming = self._pool.submit(warm_up)
+            self._warming = self._pool.submit(warm_up if "prosody" in self.base else bool)
 
     def first_cuts(self) -> Iterator[Floats]:
         """Yield 16 kHz samples for the precision check, from different speakers as far as they go."""
@@ -46,7 +50,7 @@ class Filler:
             yield prepare([self._order(row, ())])[0].samples
 
     def fill(self, stream: str = "", runner: "Runner | None" = None) -> None:
-        """Write whatever is missing of `fbank`, `prosody` and the runner's layers."""
+        """Write whatever is missing of the base streams and the runner's layers."""
         while True:
             try:
                 return self._fill(stream, runner)
@@ -56,7 +60,7 @@ class Filler:
                 create_layer(self.cache, stream, layer, self.cache.array(stream, layer).shape[1], "float32")
 
     def _fill(self, stream: str, runner: "Runner | None") -> None:
-        base = {name: LayerWriter(self.cache, name, "0") for name in BASE_COLUMNS}
+        base = {name: LayerWriter(self.cache, name, "0") for name in self.base}
         states = {layer: LayerWriter(self.cache, stream, layer) for layer in runner.layers} if runner else {}
         wanted = {name: writer.wanted_cuts() for name, writer in base.items()}
         needing = [writer.wanted_cuts() for writer in states.values()] if runner else wanted.values()
@@ -82,7 +86,7 @@ class Filler:
         if self._warming:
             self._warming.result()
         prepared = storing_base(map_ahead(self._pool, prepare, groups, ahead=self._workers))
-        with progress(stream or "fbank and prosody", sum(map(len, groups))) as advance:
+        with progress(self.title + (stream or "fbank and prosody"), sum(map(len, groups))) as advance:
             if runner is None:
                 for group in prepared:
                     advance(len(group))
@@ -90,10 +94,12 @@ class Filler:
             jobs = ([(cut.order.row, cut.samples, cut.order.grid_frames) for cut in group] for group in prepared)
             for row, layers in runner.encode(jobs):
                 for layer, frames in layers.items():
-                    states[layer].add(row, frames)
+                    states[layer].add(row, frames[self._kept])
                 advance(1)
 
     def _order(self, row: int, streams: Iterable[str]) -> Order:
         cut = self._cuts[row]
         audio = self._audio[cut["recording"]]
-        return Order(row, audio, cut["channel"], cut["start"], cut["end"], cut["frames"], tuple(streams))
+        return Order(
+            row, audio, cut["channel"], cut["start"], cut["end"], frame_at(cut["end"] - cut["start"]), tuple(streams)
+        )

@@ -5,7 +5,7 @@ import json
 import shutil
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -72,10 +72,13 @@ class Parts:
 
     def drop_stale(self, stream_ids: Mapping[str, str]) -> int:
         """Remove what came from a stream that has since been replaced, and what a killed run left half written."""
-        stale = [
-            key for key in self.finished() if any(stream_ids.get(name, own) != own for name, own in key.streams.items())
-        ]
-        for folder in (*(self.folder / key.name for key in stale), *self.folder.glob(".*/")):
-            (folder / _KEY_FILE).unlink(missing_ok=True)
-            shutil.rmtree(folder)
+        stale = [key for key in self.finished() if any(stream_ids.get(n, own) != own for n, own in key.streams.items())]
+        self.remove(stale)
+        for scratch in self.folder.glob(".*/"):
+            shutil.rmtree(scratch)
         return len(stale)
+
+    def remove(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            (self.folder / key.name / _KEY_FILE).unlink()
+            shutil.rmtree(self.folder / key.name)

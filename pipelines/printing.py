@@ -25,6 +25,21 @@ def print_curve(tables: dict[str, pd.DataFrame]) -> None:
             print(f"\n{summary.caption}\n{summary.rows.to_string(index=False)}\n", flush=True)
 
 
+def print_lookahead(table: pd.DataFrame) -> None:
+    for encoder, own in table.groupby("encoder", sort=False):
+        reaches = own["value"].map(lambda value: f"{value:.0f}")
+        by_layer = ", ".join(f"{layer}: {reach}" for layer, reach in zip(own["layer"], reaches, strict=True))
+        print(f"Look-ahead of {encoder}, in ms: {reaches.iloc[0] if reaches.nunique() == 1 else by_layer}")
+
+
+def print_endpointing(tables: dict[str, pd.DataFrame]) -> None:
+    from turnprobe.analysis.summaries import endpoint_summary
+    from turnprobe.analysis.tables import Results
+
+    if summary := endpoint_summary(Results(tables)):
+        print(f"\n{summary.caption}\n{summary.rows.to_string(index=False)}\n", flush=True)
+
+
 def print_report_path(folder: Path) -> None:
     print(f"Report: {as_path(folder) / REPORT}")
 

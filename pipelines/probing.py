@@ -11,7 +11,7 @@ from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.experiments import baselines, curve, features, reconstruction, selection, similarity
+from turnprobe.pipelines.experiments import baselines, checks, curve, features, reconstruction, selection, similarity
 from turnprobe.pipelines.options import Names, listed, require_choice
 from turnprobe.pipelines.reporting import write_report
 from turnprobe.pipelines.request import Request
@@ -21,6 +21,7 @@ from turnprobe.pipelines.scheduling import scheduler_for
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
+from turnprobe.pipelines.views import explain_readings
 from turnprobe.probes import design
 from turnprobe.probes.reconstruction import MOST_FIT_FRAMES
 
@@ -28,6 +29,7 @@ Tables = dict[str, pd.DataFrame]
 
 _PLANS = {
     "curve": curve.plan,
+    "audit": checks.plan,
     "baselines": baselines.plan,
     "reconstruction": reconstruction.plan,
     "features": features.plan,
@@ -68,18 +70,19 @@ def probe(
     panel = Panel(study.design)
 
     with run_folder.working_in(study.folder, "probe"), scheduler_for(jobs, scheduler) as workers:
-        _claim_folder(study, overwrite)
+        claim_folder(study, overwrite)
         unusable = len(study.design.usable) - study.design.usable.sum()
         say(
             f"Protocol {protocol}, seed {seed}: reporting on {panel.size} of {study.design.usable.sum()} speakers."
             + (f" Left out {unusable} more who lack frames of one class." if unusable else "")
         )
-        _record(study, panel)
+        record_study(study, panel)
+        explain_readings(study, request)
         for part in request.parts():
             began = time.monotonic()
             if planned := _PLANS[part](study, request):
                 workers.run(part, planned)
-                _record(study, panel, {part: round(time.monotonic() - began, 1)})
+                record_study(study, panel, {part: round(time.monotonic() - began, 1)})
             is_last = part == request.parts()[-1]
             if planned or is_last or part == "curve":
                 tables = publish(study)
@@ -90,7 +93,7 @@ def probe(
     return tables
 
 
-def _claim_folder(study: Study, overwrite: bool) -> None:
+def claim_folder(study: Study, overwrite: bool) -> None:
     """Keep rows made under different settings apart, and drop those of a stream that was since replaced."""
     path = study.parts.folder / run_folder.STUDY
     wanted = {
@@ -113,12 +116,12 @@ def _claim_folder(study: Study, overwrite: bool) -> None:
                 "Send these to another folder with --out, or replace those with --overwrite."
             )
         run_folder.remove_results(study.folder)
-    if study.parts.drop_stale({stream: settings["id"] for stream, settings in study.stream_settings.items()}):
+    if study.parts.drop_stale(study.stream_ids):
         say("Dropped the results of streams that have been replaced since.")
     run_folder.write_json(path, wanted)
 
 
-def _record(study: Study, panel: Panel, seconds: dict[str, float] | None = None) -> None:
+def record_study(study: Study, panel: Panel, seconds: dict[str, float] | None = None) -> None:
     speakers = pd.factorize(study.cache.cuts["speaker"], sort=True)[1]
     settings: dict[str, Any] = {
         "protocol": study.protocol,
@@ -134,6 +137,7 @@ def _record(study: Study, panel: Panel, seconds: dict[str, float] | None = None)
             "reconstruction": MOST_FIT_FRAMES,
             "similarity": similarity.MOST_FIT_FRAMES,
         },
+        "audit": study.audit.summary() if study.audit else None,
         "seconds": read_json(study.folder / MANIFEST).get("probe", {}).get("seconds", {}) | (seconds or {}),
         "versions": run_folder.versions("numpy", "scipy", "scikit-learn", "dask"),
         "splits": [{role: list(speakers[own]) for role, own in vars(split).items()} for split in study.design.splits],

@@ -9,7 +9,7 @@ from turnprobe.pipelines.sources import Source
 from turnprobe.probes.comparison import DETECTORS
 from turnprobe.probes.labels import AFTER, MAIN_COLLAR
 
-PARTS = ("curve", "baselines", "reconstruction", "features", "selection", "similarity")
+PARTS = ("curve", "audit", "baselines", "reconstruction", "features", "selection", "similarity")
 
 _ALL_COLLARS = (MAIN_COLLAR, "5", "15", AFTER)
 _WIDEST_COLLAR = 100

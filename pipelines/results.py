@@ -1,18 +1,29 @@
 """From finished parts to `results/*.csv` and `predictions.parquet`."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import expit
 
+from turnprobe.analysis.intervals import interval
 from turnprobe.analysis.metrics import HIGHER_IS_BETTER, METRICS
 from turnprobe.analysis.verdicts import verdict_table
 from turnprobe.extract.frames import FRAME_RATE
 from turnprobe.extract.layout import CONTOUR_COLUMNS, CONTOURS
-from turnprobe.pipelines.experiments.curve import layer_judges
 from turnprobe.pipelines.parts import Key
-from turnprobe.pipelines.run_folder import PREDICTIONS, TABLES, read_json, replacing, table_paths, write_csv, write_json
+from turnprobe.pipelines.run_folder import (
+    DETECTOR,
+    PREDICTIONS,
+    TABLES,
+    read_json,
+    replacing,
+    table_paths,
+    write_csv,
+    write_json,
+)
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.study import Study
 from turnprobe.probes.labels import MAIN_COLLAR
@@ -37,6 +48,7 @@ def publish(study: Study) -> dict[str, pd.DataFrame]:
         if study.cache.holds(CONTOURS):
             tables["example"] = _example_cut(study)
     _write_predictions(study, scored)
+    _write_detector(study)
 
     for name, path in table_paths(study.folder).items():
         if name in tables:
@@ -48,20 +60,20 @@ def publish(study: Study) -> dict[str, pd.DataFrame]:
 
 def _layer_table(study: Study) -> pd.DataFrame:
     """Compare each layer, alone, with its encoder's best. `fbank` is compared with the best layer of all."""
-    draws: dict[tuple[str, str, str], tuple[str, pd.DataFrame]] = {}
+    draws: dict[tuple[str, str, str], tuple[Key, pd.DataFrame]] = {}
     for key in sorted(study.parts.holding("layer_draws"), key=lambda key: key.columns["detector"]):
         name = (key.columns["encoder"], key.columns["layer"], key.columns["reading"])
         if name not in draws:
-            draws[name] = key.columns["detector"], study.parts.read(key, "layer_draws")
-    judges, _ = layer_judges(study.design)
+            draws[name] = key, study.parts.read(key, "layer_draws")
     rows = []
-    for (encoder, layer, reading), (detector, own) in draws.items():
-        rivals = [n for n in draws if encoder in (n[0], "fbank") and (n[2], draws[n][0]) == (reading, detector)]
-        best = min(rivals, key=lambda name: draws[name][1]["select_bits"].iloc[0])
+    for (encoder, layer, reading), (key, own) in draws.items():
+        alike = (n for n, (k, _) in draws.items() if all(k.columns[c] == key.columns[c] for c in ("_view", "detector")))
+        best = min((n for n in alike if encoder in (n[0], "fbank")), key=lambda n: draws[n][1]["select_bits"].iloc[0])
+        names = {"encoder": encoder, "layer": layer, "reading": reading, "detector": key.columns["detector"]}
         for metric in METRICS:
             behind = (draws[best][1][metric] - own[metric]).to_numpy() * (1 if HIGHER_IS_BETTER[metric] else -1) + 0.0
-            names = {"encoder": encoder, "layer": layer, "reading": reading, "detector": detector, "metric": metric}
-            rows.append(names | judges.interval(behind) | {"best_encoder": best[0], "best_layer": best[1]})
+            bounds = interval(behind, own["tail"].iloc[0])
+            rows.append(names | {"metric": metric} | bounds | {"best_encoder": best[0], "best_layer": best[1]})
     return pd.DataFrame(rows).rename(columns={"value": "behind_best"})
 
 
@@ -81,6 +93,13 @@ def _example_cut(study: Study) -> pd.DataFrame:
     time = (np.arange(len(outline)) + 0.5) / (rows_per_frame * FRAME_RATE)
     leading = {"cut": cut["cut"], "speaker": cut["speaker"], "turn_end": round(cut["turn_end"] - cut["start"], 3)}
     return pd.DataFrame(leading | {"time": time, "label": np.repeat(labels, rows_per_frame)}).join(outline)
+
+
+def _write_detector(study: Study) -> None:
+    if keys := study.parts.holding("detector"):
+        write_json(study.folder / DETECTOR, json.loads(study.parts.read(keys[0], "detector")["json"].item()))
+    else:
+        (study.folder / DETECTOR).unlink(missing_ok=True)
 
 
 def _write_predictions(study: Study, keys: list[Key]) -> None:

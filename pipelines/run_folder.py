@@ -26,10 +26,11 @@ RESULTS = "results"
 FIGURES = "figures"
 PREDICTIONS = "predictions.parquet"
 REPORT = "report.html"
+DETECTOR = "detector.json"
 STUDY, DRAWN = "study.json", "drawn.json"  # in PARTS: the settings of its rows, and what the report was made from
 TABLES = (
     "curve", "verdicts", "layers", "penalties", "baselines", "reconstruction", "features", "selection", "agreement",
-    "refit", "similarity", "example",
+    "refit", "similarity", "example", "audit", "endpointing", "operating_points", "pause_lengths",
 )  # fmt: skip
 
 _FORMULA_START = r"^(?=[=+@\t\r-])"
@@ -91,7 +92,8 @@ def record_cache(cache: Cache, folder: Path, **more: object) -> None:
     streams = {}
     for stream in cache.streams():
         settings = cache.settings(stream)
-        settings.pop("columns", None)
+        for bulky in ("columns", "delays"):
+            settings.pop(bulky, None)
         streams[stream] = settings | {"cached_layers": cache.layers(stream)}
     size = {
         "cuts": len(cache.cuts),
@@ -125,7 +127,7 @@ def table_paths(folder: Path) -> dict[str, Path]:
 
 def output_paths(folder: Path) -> list[Path]:
     """List what `probe` writes, other than its parts and figures."""
-    return [folder / PREDICTIONS, folder / REPORT, *table_paths(folder).values()]
+    return [folder / PREDICTIONS, folder / REPORT, folder / DETECTOR, *table_paths(folder).values()]
 
 
 def refuse_foreign(paths: Iterable[Path]) -> None:

@@ -6,15 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from turnprobe.extract.cache import Cache
-from turnprobe.extract.frames import Floats, frame_at
+from turnprobe.pipelines.audit_store import AUDIT_ID, Audit, frames_of
 from turnprobe.pipelines.parts import Key, Parts
 from turnprobe.pipelines.sources import Source
 from turnprobe.probes.design import PROTOCOLS, Design
-from turnprobe.probes.labels import Frames
 
 
 @dataclass(frozen=True)
@@ -35,14 +31,25 @@ class Study:
 
     @cached_property
     def design(self) -> Design:
-        cuts = self.cache.cuts
-        turn_ends = np.array([frame_at(seconds) for seconds in cuts["turn_end"] - cuts["start"]])
-        frames = Frames(cuts["frames"].to_numpy(), turn_ends, pd.factorize(cuts["speaker"], sort=True)[0])
-        return Design(frames, PROTOCOLS[self.protocol], self.seed)
+        return Design(frames_of(self.cache.cuts, self.cache), PROTOCOLS[self.protocol], self.seed)
 
     @cached_property
     def stream_settings(self) -> dict[str, dict[str, Any]]:
         return {stream: self.cache.settings(stream) for stream in self.cache.streams()}
+
+    @cached_property
+    def views(self) -> dict[str, Any]:
+        return {}
+
+    @cached_property
+    def audit(self) -> Audit | None:
+        return Audit.open(self.cache)
+
+    @property
+    def stream_ids(self) -> dict[str, str]:
+        """Return what tells each stream, and the audit, from an earlier one of its name."""
+        ids = {stream: settings["id"] for stream, settings in self.stream_settings.items()}
+        return ids | ({AUDIT_ID: self.audit.id} if self.audit else {})
 
     @property
     def parts(self) -> Parts:
@@ -50,16 +57,13 @@ class Study:
 
     def key(self, kind: str, sources: Iterable[Source], order: Iterable[str | int], **columns: str) -> Key:
         """Name a part. Columns that start with _ tell parts apart without reaching the tables."""
-        return Key(kind, columns, {s.stream: self.stream_settings[s.stream]["id"] for s in sources}, list(order))
+        streams = [source.stream for source in sources] + [AUDIT_ID] * (columns.get("_view", "offline") != "offline")
+        return Key(kind, columns, {stream: self.stream_ids[stream] for stream in streams}, list(order))
 
     def place(self, layer: Source) -> list[str | int]:
         """Sort `fbank` first, then each encoder from shallow to deep."""
         depth = self.stream_settings[layer.stream]["layers"].index(layer.layer)
         return [layer.stream != "fbank", layer.stream, depth]
-
-    def read_held(self, layer: Source) -> list[Floats]:
-        """Return what both inputs of a comparison get."""
-        return [source.read(self.cache) for source in (layer, *self.given)]
 
     def size_of(self, *sources: Source) -> int:
         """Return the bytes that these take in memory."""

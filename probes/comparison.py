@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from turnprobe.extract.frames import Bools, Floats, Ints, rng_for
-from turnprobe.probes.controls import Residualiser, clock_table, group_means, shifted_rows
+from turnprobe.probes.controls import Residualiser, clock_table, control_rows, group_means, unbiased_rows
 from turnprobe.probes.design import SHIFTS, Design
 from turnprobe.probes.detector import Detector, family_logits
 from turnprobe.probes.labels import DROPPED
@@ -51,11 +51,12 @@ class Inputs:
         self._clock = None
         if clock:
             fit_positions = frames.position[design.rows_of(split.fit)]
-            self._clock = clock_table(fit_positions, int(frames.cut_lengths.max())).astype(np.float32)
+            self._clock = clock_table(fit_positions, int(frames.position.max()) + 1).astype(np.float32)
         if added is not None:
             self.added = self._prepare(added)
-            self._cut_means = group_means(self.added, frames.cut)
-            self._shifts = [shifted_rows(frames.cut_lengths, rng_for(design.seed, "shift", n)) for n in range(SHIFTS)]
+            typical = unbiased_rows(frames)
+            self._cut_means = group_means(self.added[typical], frames.cut[typical])
+            self._shifts = [control_rows(frames, rng_for(design.seed, "shift", n)) for n in range(SHIFTS)]
 
     def shared(self, rows: Ints) -> Floats:
         """Return a fresh copy of the alone input at these frames, not yet standardised."""
@@ -85,7 +86,9 @@ class Inputs:
         if self.design.protocol.residualises:
             held = self.shared(rows)
             scale = standardise(held)
-            self.residualiser = Residualiser().fit(held, sample, groups=self.design.frames.cut[rows])
+            is_sample = self.design.frames.sampled_positions is not None
+            self.residualiser = Residualiser(alpha=None) if is_sample else Residualiser()
+            self.residualiser.fit(held, sample, groups=self.design.frames.cut[rows])
             weights = (self.residualiser.coef_ * scale.factor).T
             for chunk in chunks(np.arange(len(added))):
                 prepared[chunk[0] : chunk[-1] + 1] -= (self.shared(chunk) - scale.mean) @ weights

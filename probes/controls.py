@@ -5,12 +5,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
-from scipy import linalg, sparse
+from scipy import sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.preprocessing import SplineTransformer
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from turnprobe.extract.frames import Floats, Ints, positions_in_cuts
+from turnprobe.probes.labels import Frames
+from turnprobe.probes.ridge import RidgeProbe
 
 _CLOCK_KNOTS = 5
 
@@ -24,6 +26,25 @@ def shifted_rows(cut_lengths: Ints, rng: Generator) -> Ints:
     offsets = np.repeat(rng.integers(1, np.maximum(cut_lengths, 2)), cut_lengths)
     position = positions_in_cuts(cut_lengths)
     return np.arange(len(position)) - position + (position - offsets) % np.repeat(cut_lengths, cut_lengths)
+
+
+def control_rows(frames: Frames, rng: Generator) -> Ints:
+    """Return the row that the time-shift control reads for each frame.
+
+    A sample cannot be rolled: its scored frames were drawn by class, so a roll would mostly swap the classes and
+    keep the timing. Each frame reads one of its cut's random frames instead, as a roll of the whole cut has it do.
+    """
+    if frames.sampled_positions is None:
+        return shifted_rows(frames.cut_lengths, rng)
+    random = unbiased_rows(frames)
+    counts = np.bincount(frames.cut[random])
+    return random[(np.cumsum(counts) - counts)[frames.cut] + rng.integers(counts[frames.cut])]
+
+
+def unbiased_rows(frames: Frames) -> Ints:
+    """Return the rows that stand for their whole cuts."""
+    is_sample = frames.sampled_positions is not None and frames.scored is not None
+    return np.flatnonzero(np.logical_not(frames.scored)) if is_sample else np.arange(len(frames.cut))
 
 
 def group_means(values: Floats, groups: Ints) -> Floats:
@@ -46,10 +67,11 @@ class Residualiser(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
-    alpha : the ridge penalty per frame, for standardised `X`.
+    alpha : the ridge penalty per frame, for standardised `X`. None chooses each column's by cross-validation over
+        cuts, which a small sample needs.
     """
 
-    def __init__(self, alpha: float = 1e-3) -> None:
+    def __init__(self, alpha: float | None = 1e-3) -> None:
         self.alpha = alpha
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
@@ -58,10 +80,9 @@ class Residualiser(MultiOutputMixin, RegressorMixin, BaseEstimator):
         cuts = np.unique(np.zeros(len(held)) if groups is None else groups, return_inverse=True)[1]
         within = group_means(held, cuts)[cuts]
         np.subtract(held, within, out=within)
-        gram = (within.T @ within).astype(np.float64) + self.alpha * len(held) * np.eye(held.shape[1])
-        products = within.T @ (columns - group_means(columns, cuts)[cuts])
-        coef = linalg.cho_solve(linalg.cho_factor(gram), products).astype(held.dtype)
-        self.coef_ = coef.reshape(-1, *added.shape[1:]).T
+        ridge = RidgeProbe(None if self.alpha is None else [self.alpha * len(held)], copy_X=False)
+        ridge.fit(within, columns - group_means(columns, cuts)[cuts], None if groups is None else cuts)
+        self.coef_ = ridge.coef_.reshape(*added.shape[1:], -1)
         self.intercept_ = added.mean(axis=0, dtype=held.dtype) - self.coef_ @ held.mean(axis=0)
         return self
 

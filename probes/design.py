@@ -1,5 +1,6 @@
 """A study's design: its protocol, and which frames are fitted, selected on and reported."""
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,18 +45,23 @@ class Design:
         rotates = protocol.rotates and self.usable.sum() < _ONE_QUARTER_FROM_SPEAKERS
         self.splits = [split_for(quarters, rotation) for rotation in range(QUARTERS if rotates else 1)]
 
+    def over(self, frames: Frames) -> "Design":
+        """Return the same splits for other frames of the same speakers."""
+        other = copy(self)
+        other.frames, other._labels = frames, {}
+        return other
+
     def labels(self, collar: str) -> Ints:
         if collar not in self._labels:
             self._labels[collar] = collar_labels(self.frames, collar)
         return self._labels[collar]
 
     def supports(self, collar: str) -> bool:
-        """Say whether every role in every split has frames of both classes."""
-        return all(
-            np.isin((0, 1), self.labels(collar)[self.rows_of(speakers)]).all()
-            for split in self.splits
-            for speakers in (split.fit, split.select, split.report)
-        )
+        """Say whether every role in every split has frames of both classes, and two speakers with any."""
+        labels = self.labels(collar)
+        counts = np.array([np.bincount(self.frames.speaker, labels == label, len(self.usable)) for label in (0, 1)])
+        roles = (counts[:, speakers] for split in self.splits for speakers in (split.fit, split.select, split.report))
+        return all(own.any(axis=1).all() and own.any(axis=0).sum() >= 2 for own in roles)
 
     def rows_of(self, speakers: Bools) -> Ints:
         return np.flatnonzero(speakers[self.frames.speaker])

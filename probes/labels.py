@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from turnprobe.extract.frames import Ints, positions_in_cuts
+from turnprobe.extract.frames import Bools, Ints, positions_in_cuts
 
 MAIN_COLLAR = "10"
 AFTER = "after"
@@ -20,11 +20,13 @@ DROPPED = -1
 
 @dataclass(frozen=True)
 class Frames:
-    """Cuts laid end to end. The fields have a value per cut, and the properties one per frame."""
+    """Cuts laid end to end, whole or as a sample of their frames. The first three fields have a value per cut."""
 
     cut_lengths: Ints
     turn_ends: Ints  # k*
     cut_speakers: Ints  # numbered from 0
+    scored: Bools | None = None  # frames that may have a label, if not all
+    sampled_positions: Ints | None = None  # where a sample's frames lie in their cuts; its unscored ones are random
 
     @cached_property
     def cut(self) -> Ints:
@@ -32,7 +34,7 @@ class Frames:
 
     @cached_property
     def position(self) -> Ints:
-        return positions_in_cuts(self.cut_lengths)
+        return positions_in_cuts(self.cut_lengths) if self.sampled_positions is None else self.sampled_positions
 
     @cached_property
     def speaker(self) -> Ints:
@@ -43,6 +45,7 @@ def collar_labels(frames: Frames, collar: str) -> Ints:
     """Return 1, 0 or DROPPED for each frame. `collar` is W in frames, or "after"."""
     past_end = frames.position - frames.turn_ends[frames.cut]
     if collar == AFTER:
-        return (past_end >= 0).astype(np.int8)
-    width = int(collar)
-    return np.select([np.abs(past_end) <= width, past_end < -width - GUARD_FRAMES], [1, 0], DROPPED).astype(np.int8)
+        labels = (past_end >= 0).astype(int)
+    else:
+        labels = np.select([np.abs(past_end) <= int(collar), past_end < -int(collar) - GUARD_FRAMES], [1, 0], DROPPED)
+    return (labels if frames.scored is None else np.where(frames.scored, labels, DROPPED)).astype(np.int8)

@@ -49,7 +49,7 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
         alphas = np.array(PENALTIES_PER_ROW) * len(features) if self.alphas is None else np.array(self.alphas, float)
 
         errors = np.zeros((len(alphas), targets.shape[1]))
-        folds = fold_numbers(len(features), groups, self.folds)
+        folds = fold_numbers(len(features), groups if len(alphas) > 1 else None, self.folds)
         for fold in range(folds.max() + 1) if len(alphas) > 1 and folds.any() else ():
             errors += _held_out_errors(
                 gram, products, features[folds == fold], targets[folds == fold], len(folds), alphas

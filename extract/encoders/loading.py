@@ -1,23 +1,48 @@
-"""Loading an encoder from the Hugging Face hub or a folder."""
+"""From a SPEC to a frozen encoder in float32 on the CPU."""
 
 from pathlib import Path
 from typing import Any
 
-import transformers
+import torch
 from safetensors import SafetensorError
 
-from turnprobe.extract.encoders import wav2vec2
-from turnprobe.extract.encoders.protocol import Encoder
+from turnprobe.extract.encoders import fastconformer, wav2vec2
+from turnprobe.extract.encoders.custom import Custom
+from turnprobe.extract.encoders.protocol import Encoder, Options
 from turnprobe.extract.encoders.whisper import Whisper
+from turnprobe.extract.encoders.zipformer.checkpoint import find_checkpoint
+from turnprobe.extract.encoders.zipformer.encoder import Zipformer
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE
 
-_FAMILIES: dict[str, Any] = {"whisper": Whisper} | dict.fromkeys(wav2vec2.MODEL_TYPES, wav2vec2.Wav2Vec2)
-_NEVER_RUN = ("decoder.", "adapter.", "masked_spec_embed")
+_FAMILIES: dict[str, Any] = (
+    {"whisper": Whisper}
+    | dict.fromkeys(wav2vec2.MODEL_TYPES, wav2vec2.Wav2Vec2)
+    | dict.fromkeys(fastconformer.MODEL_TYPES, fastconformer.FastConformer)
+)
+_NEVER_RUN = ("decoder.", "adapter.", "masked_spec_embed", "ctc_head.", "joint.", "encoder_projector.")
 
 
-def load_encoder(source: str) -> tuple[Encoder, str | None]:
-    """Return the frozen encoder in float32 on the CPU, and its revision on the hub."""
+def load_encoder(spec: str, options: Options | None = None) -> tuple[Encoder, str | None]:
+    """Return the encoder, and its revision on the hub."""
+    options = options or Options({})
+    source = spec.removeprefix("random:")
+    trained = source == spec
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0 if trained else options.number("seed", 0, 0, 2**31))
+        if source.startswith("python:"):
+            if not trained:
+                raise UserError(f"{spec}: only your own code can give your encoder random weights. Drop random:.")
+            return Custom(source.removeprefix("python:"), options), None
+        if source.startswith("zipformer:"):
+            checkpoint, revision = find_checkpoint(source.removeprefix("zipformer:"))
+            return Zipformer(checkpoint, options, trained), revision
+        return _from_transformers(source, options, trained)
+
+
+def _from_transformers(source: str, options: Options, trained: bool) -> tuple[Encoder, str | None]:
+    import transformers
+
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = _load(transformers.AutoConfig, source, "is not a model that can be loaded")
@@ -27,16 +52,20 @@ def load_encoder(source: str) -> tuple[Encoder, str | None]:
     if extractor.sampling_rate != SAMPLE_RATE:
         raise UserError(f"{source} expects {extractor.sampling_rate} Hz audio. Choose a {SAMPLE_RATE} Hz model.")
 
-    model, report = _load(
-        transformers.AutoModel, source, "has no weights that can be loaded", dtype="float32", output_loading_info=True
-    )
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(_NEVER_RUN)):
-        raise UserError(
-            f"{source} lacks {len(missing)} of its encoder's weights, such as {missing[0]}, which would leave those "
-            "layers random. Use a whole checkpoint."
-        )
-    encoder = _FAMILIES[config.model_type](model.eval().requires_grad_(False), extractor)
-    return encoder, _hub_revision(source)
+    if trained:
+        failure = "has no weights that can be loaded"
+        model, report = _load(transformers.AutoModel, source, failure, dtype="float32", output_loading_info=True)
+        if missing := sorted(key for key in report["missing_keys"] if not key.startswith(_NEVER_RUN)):
+            raise UserError(
+                f"{source} lacks {len(missing)} of its encoder's weights, such as {missing[0]}, which would leave "
+                "those layers random. Use a whole checkpoint."
+            )
+    else:
+        model = transformers.AutoModel.from_config(config, dtype=torch.float32)
+    encoder = _FAMILIES[config.model_type](model.eval().requires_grad_(False), extractor, options)
+    if Path(source).is_dir():
+        return encoder, None
+    return encoder, Path(transformers.utils.cached_file(source, "config.json", local_files_only=True)).parent.name
 
 
 def _load(kind: Any, source: str, failure: str, **options: Any) -> Any:
@@ -48,9 +77,3 @@ def _load(kind: Any, source: str, failure: str, **options: Any) -> Any:
             f"The encoder {source} {failure}: {cause}\nGive a Hugging Face name such as openai/whisper-tiny, or a "
             "folder with config.json, preprocessor_config.json and the weights."
         ) from error
-
-
-def _hub_revision(source: str) -> str | None:
-    if Path(source).is_dir():
-        return None
-    return Path(transformers.utils.cached_file(source, "config.json", local_files_only=True)).parent.name

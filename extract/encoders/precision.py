@@ -84,11 +84,12 @@ class Caster:
         self._originals = {
             weight: weight.data
             for module in self._within(self._parts)
-            if isinstance(module, nn.Linear | nn.Conv1d)
+            if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d)
             for weight in module.parameters(recurse=False)
         }
         self._rerouted: dict[nn.Module, Callable[..., Any]] = {}
         self.precision = Precision()
+        self.can_round = bool(self._parts)
         encoder.model.to(device)
 
     def use(self, precision: Precision) -> None:

@@ -1,19 +1,44 @@
 """What extraction needs from an encoder."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
 from torch import Tensor, nn
 
+from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Floats, Timing
 
 States = dict[str, Tensor]  # by layer, (frames, dims) at the layer's own rate
 
 FRONT_END = "front end"
 
+Number = TypeVar("Number", int, float)
+
+
+@dataclass
+class Options:
+    """`--encoder-option` values. An encoder takes those that it knows, and `used` keeps them with its defaults."""
+
+    given: dict[str, Any]
+    used: dict[str, Any] = field(default_factory=dict)
+
+    def take(self, name: str, default: Any = None) -> Any:
+        return self.used.setdefault(name, self.given.get(name, default))
+
+    def number(self, name: str, default: Number, least: float, most: float) -> Number:
+        value = self.take(name, default)
+        if type(value) not in (int, type(default)) or not least <= value <= most:
+            kind = "whole number" if isinstance(default, int) else "number"
+            raise UserError(f"--encoder-option {name} is {value!r}. Give a {kind} from {least:g} to {most:g}.")
+        return value
+
 
 class Encoder(Protocol):
-    """A frozen model that turns 16 kHz audio into named layers. Several threads may call it at once."""
+    """A frozen model that turns 16 kHz audio into named layers.
+
+    One that names `parts` may run in half precision, and on several threads at once.
+    """
 
     model: nn.Module
     layers: list[str]
@@ -22,6 +47,9 @@ class Encoder(Protocol):
     def dims(self, layer: str) -> int: ...
 
     def timing(self, layer: str) -> Timing: ...
+
+    def available_ms(self, layer: str, count: int) -> Floats | None:
+        """Return how much audio each frame needs, or None if the encoder does not stream."""
 
     def padded_seconds(self, seconds: float) -> float:
         """Return how much audio the model works through for a cut of this length."""
@@ -34,6 +62,13 @@ class Encoder(Protocol):
 
     def reference(self, samples: Floats) -> States:
         """Return what the model's own library gives for this cut alone."""
+
+
+def stated_delays(encoder: Encoder, layer: str, grid_frames: int) -> list[int] | None:
+    """Return `Timing.delays` for a layer, or None if the encoder does not stream."""
+    timing = encoder.timing(layer)
+    available = encoder.available_ms(layer, timing.count_for(grid_frames))
+    return None if available is None else timing.delays(available, grid_frames)
 
 
 def block_parts(layer: str, attention: nn.Module, block: nn.Module) -> dict[str, list[nn.Module]]:

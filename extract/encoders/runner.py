@@ -31,7 +31,7 @@ class Runner:
         self.encoder, self.layers, self.device = encoder, layers, device
         self._caster = Caster(encoder, device)
         on_cpu = device.type == "cpu"
-        self._lanes = min(cores, _MOST_CPU_LANES) if on_cpu else 1
+        self._lanes = min(cores, _MOST_CPU_LANES) if on_cpu and self._caster.can_round else 1
         self._threads = cores // self._lanes if on_cpu else 1
         self._batch_seconds = _CPU_BATCH_SECONDS if on_cpu else _GPU_BATCH_SECONDS
 
@@ -47,6 +47,8 @@ class Runner:
 
     def settle_precision(self, requested: str, first_cuts: Iterable[Floats]) -> tuple[Precision, float]:
         """Compare with the model's own library in float32. Return the precision chosen and its worst layer's cosine."""
+        if not self._caster.can_round:
+            return Precision(), 1.0
         sample = self._enough_of(first_cuts)
         self._caster.use(Precision())
         references = list(self._pool.map(self._reference, sample))
@@ -79,6 +81,18 @@ class Runner:
         batches = (batch for group in groups for batch in self._batches(group))
         for results in map_ahead(self._pool, self._encode_batch, batches, ahead=2 * self._lanes):
             yield from results
+
+    def use(self, precision: Precision) -> None:
+        self._caster.use(precision)
+
+    def encode_one(self, samples: Floats, grid_frames: int) -> dict[str, Floats]:
+        """Encode on the caller's thread, which needs no `with`."""
+        return self._encode_batch([(0, samples, grid_frames)])[0][1]
+
+    def exact_states(self, clips: Iterable[Floats]) -> list[States]:
+        """Return each clip's frames in float32, at the layers' own rates."""
+        self._caster.use(Precision())
+        return list(self._pool.map(lambda samples: self._states([samples], self.layers)[0], clips))
 
     def _enough_of(self, cuts: Iterable[Floats]) -> list[Floats]:
         sample: list[Floats] = []
@@ -128,11 +142,11 @@ class Runner:
             timing = self.encoder.timing(layer)
             if timing not in members:
                 members[timing] = [
-                    torch.from_numpy(a).to(self.device) for a in timing.members(len(frames), grid_frames)
+                    torch.from_numpy(a).to(frames.device) for a in timing.members(len(frames), grid_frames)
                 ]
             indices, weights = members[timing]
             pooled[layer] = (frames[indices] * weights[..., None]).sum(dim=1)
-        peaks = torch.stack([frames.abs().max() for frames in pooled.values()]).tolist()
+        peaks = [float(frames.abs().max()) for frames in pooled.values()]
         if not np.isfinite(peaks).all():
             raise UserError(
                 f"The encoder's states are not finite in {self._caster.precision}. "

@@ -13,7 +13,7 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
 from turnprobe.extract.encoders import cpu_kernels
-from turnprobe.extract.encoders.protocol import FRONT_END, States, block_parts
+from turnprobe.extract.encoders.protocol import FRONT_END, Options, States, block_parts
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
 MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "wav2vec2-bert")
@@ -28,7 +28,7 @@ warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
 class Wav2Vec2:
     """Runs the front end cut by cut, since padding would reach every state through its norms and convolutions."""
 
-    def __init__(self, model: Any, extractor: Any) -> None:
+    def __init__(self, model: Any, extractor: Any, options: Options) -> None:
         self.model = model
         self.layers = [str(number) for number in range(len(model.encoder.layers) + 1)]
         self._extractor = extractor
@@ -54,6 +54,9 @@ class Wav2Vec2:
             return Timing(1000 / (stacked * _BERT_HOP_MS), (_BERT_WINDOW_MS + (stacked - 1) * _BERT_HOP_MS) / 2)
         field, hop = self._field_and_hop()
         return Timing(SAMPLE_RATE / hop, 1000 * field / 2 / SAMPLE_RATE)
+
+    def available_ms(self, layer: str, count: int) -> None:
+        return None
 
     def padded_seconds(self, seconds: float) -> float:
         return seconds

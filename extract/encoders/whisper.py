@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from turnprobe.extract.encoders.protocol import FRONT_END, States, block_parts
+from turnprobe.extract.encoders.protocol import FRONT_END, Options, States, block_parts
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
@@ -16,11 +17,12 @@ from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 class Whisper:
     fragile_parts: tuple[str, ...] = ()
 
-    def __init__(self, model: Any, extractor: Any) -> None:
+    def __init__(self, model: Any, extractor: Any, options: Options) -> None:
         self.model = model.encoder
         self.layers = [str(number) for number in range(len(self.model.layers) + 1)]
         self._extractor = extractor
         self._hop = 2 * extractor.hop_length
+        self._window = options.number("window", float(extractor.chunk_length), 1, extractor.chunk_length)
 
     def dims(self, layer: str) -> int:
         return self.model.config.d_model
@@ -28,13 +30,16 @@ class Whisper:
     def timing(self, layer: str) -> Timing:
         return Timing(frame_rate=SAMPLE_RATE / self._hop, offset_ms=0)
 
+    def available_ms(self, layer: str, count: int) -> None:
+        return None
+
     def padded_seconds(self, seconds: float) -> float:
         if seconds > self._extractor.chunk_length:
             raise UserError(
                 f"A cut lasts {seconds:.1f} s, and this Whisper drops all audio past {self._extractor.chunk_length} s. "
                 "Choose a shorter --tail, or another encoder."
             )
-        return self._extractor.chunk_length
+        return min(math.ceil(seconds / self._window) * self._window, self._extractor.chunk_length)
 
     def parts(self, layer: str) -> dict[str, list[nn.Module]]:
         if layer == "0":
@@ -43,10 +48,13 @@ class Whisper:
         return block_parts(layer, block.self_attn, block)
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
+        alike = [list(own) for _, own in groupby(batch, self._padded_samples)]
+        if len(alike) > 1:
+            return [states for own in alike for states in self.states(own, layers)]
         counts = [self._frame_count(samples) for samples in batch]
         depth = max(map(int, layers))
         convolved = functional.gelu(self.model.conv2(functional.gelu(self.model.conv1(self._log_mel(batch)))))
-        hidden = convolved.mT.contiguous() + self.model.embed_positions.weight
+        hidden = convolved.mT.contiguous() + self.model.embed_positions.weight[: convolved.shape[2]]
         kept = [hidden[:, : max(counts)]]
         for number, block in enumerate(self.model.layers[:depth], start=1):
             # Nothing reads the padding's states after the last block, so there it only supplies keys and values.
@@ -57,10 +65,15 @@ class Whisper:
         return [{layer: kept[int(layer)][row, :count] for layer in layers} for row, count in enumerate(counts)]
 
     def reference(self, samples: Floats) -> States:
+        if self._window < self._extractor.chunk_length:  # transformers takes only the whole window.
+            return self.states([samples], self.layers)[0]
         hidden = self.model(self._log_mel([samples]), output_hidden_states=True).hidden_states
         return {
             layer: states[0, : self._frame_count(samples)] for layer, states in zip(self.layers, hidden, strict=True)
         }
+
+    def _padded_samples(self, samples: Floats) -> int:
+        return math.ceil(round(self.padded_seconds(len(samples) / SAMPLE_RATE) * SAMPLE_RATE) / self._hop) * self._hop
 
     def _frame_count(self, samples: Floats) -> int:
         return math.ceil(len(samples) / self._hop)
@@ -69,7 +82,13 @@ class Whisper:
         device = self.model.device
         stft_device = str(device) if device.type == "cuda" else "cpu"
         with torch.autocast(device.type, enabled=False):
-            features = self._extractor(list(batch), sampling_rate=SAMPLE_RATE, return_tensors="pt", device=stft_device)
+            features = self._extractor(
+                list(batch),
+                sampling_rate=SAMPLE_RATE,
+                return_tensors="pt",
+                device=stft_device,
+                max_length=self._padded_samples(batch[0]),
+            )
         return features["input_features"].to(device)
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.analysis.metrics import METRICS, Scorer
-from turnprobe.extract.frames import Floats
-from turnprobe.pipelines.console import say
+from turnprobe.extract.frames import Floats, Ints
 from turnprobe.pipelines.parts import Key
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
+from turnprobe.pipelines.views import View, views_of
 from turnprobe.probes.comparison import Family, Inputs, Outcome, make_detector
 from turnprobe.probes.design import MOST_FIT_FRAMES, SHIFTS, Design
 from turnprobe.probes.labels import DROPPED, MAIN_COLLAR
@@ -30,57 +30,48 @@ class _Fitted:
 
 
 def plan(study: Study, request: Request) -> list[Job]:
-    settings = [(detector, collar) for detector, collar in request.curve_settings() if usable(study.design, collar)]
     jobs = []
     for added in request.added:
         for layer in request.layers_for(added):
-            keys = [comparison_key(study, "curve", layer, added, *setting) for setting in settings]
-            if pending := [key for key in keys if not study.parts.has(key)]:
-                steps = [partial(_fit, study, pending, split) for split in range(len(study.design.splits))]
-                jobs.append(comparison_job(study, layer, added, steps, partial(_finish, study, pending)))
+            for view in views_of(study, layer, added):
+                settings = [(detector, c) for detector, c in request.curve_settings() if view.has_collar(c)]
+                keys = [comparison_key(view, "curve", layer, added, *setting) for setting in settings]
+                if pending := [key for key in keys if not study.parts.has(key)]:
+                    steps = [partial(_fit, view, pending, split) for split in range(len(study.design.splits))]
+                    jobs.append(comparison_job(view, layer, added, steps, partial(_finish, view, pending)))
     return jobs
 
 
-def usable(design: Design, collar: str) -> bool:
-    if not (supported := design.supports(collar)):
-        say(f"Leaving out collar {collar}: under it, some split has frames of only one class.")
-    return supported
+def comparison_key(view: View, kind: str, layer: Source, added: Source, detector: str, collar: str) -> Key:
+    study = view.study
+    order = [added.label != "prosody", added.label, view.reading, *study.place(layer), detector]
+    order += [collar != MAIN_COLLAR, collar.zfill(3)]
+    columns = {"encoder": layer.stream, "layer": layer.layer, "added": added.label, "reading": view.reading}
+    sources = [layer, added, *study.given]
+    return study.key(kind, sources, order, **columns, detector=detector, collar=collar, _view=view.kind)
 
 
-def comparison_key(study: Study, kind: str, layer: Source, added: Source, detector: str, collar: str) -> Key:
-    order = [
-        added.label != "prosody",
-        added.label,
-        *study.place(layer),
-        detector,
-        collar != MAIN_COLLAR,
-        collar.zfill(3),
-    ]
-    columns = {"encoder": layer.stream, "layer": layer.layer, "added": added.label, "reading": "offline"}
-    return study.key(kind, [layer, added, *study.given], order, **columns, detector=detector, collar=collar)
-
-
-def comparison_job(study: Study, layer: Source, added: Source, steps: list, finish: partial) -> Job:
+def comparison_job(view: View, layer: Source, added: Source, steps: list, finish: partial) -> Job:
+    study = view.study
     fit_columns = 4 * study.dims_of(layer, *study.given) + 3 * (SHIFTS + 2) * study.dims_of(added)
-    step_bytes = 4 * MOST_FIT_FRAMES * fit_columns + study.size_of(added)
-    return Job(
-        partial(_load, study, layer, added), steps, finish, study.size_of(layer, added, *study.given), step_bytes
-    )
+    step_bytes = 4 * min(MOST_FIT_FRAMES, len(view.rows)) * fit_columns + study.size_of(added)
+    loaded_bytes = study.size_of(added, *study.given) + 4 * len(view.rows) * study.dims_of(layer)
+    return Job(partial(_load, view, layer, added), steps, finish, loaded_bytes, step_bytes)
 
 
 def inputs_for(design: Design, split: int, loaded: Loaded) -> Inputs:
     return Inputs(design, design.splits[split], *loaded, clock=design.protocol.gives_clock)
 
 
-def _load(study: Study, layer: Source, added: Source) -> Loaded:
-    return study.read_held(layer), added.read(study.cache)
+def _load(view: View, layer: Source, added: Source) -> Loaded:
+    return [view.read(source) for source in (layer, *view.study.given)], view.read(added)
 
 
-def _fit(study: Study, keys: list[Key], split: int, loaded: Loaded) -> list[_Fitted]:
-    inputs = inputs_for(study.design, split, loaded)
+def _fit(view: View, keys: list[Key], split: int, loaded: Loaded) -> list[_Fitted]:
+    inputs = inputs_for(view.design, split, loaded)
     results = []
     for key in keys:
-        family = Family(inputs, make_detector(key.columns["detector"], study.design), key.columns["collar"])
+        family = Family(inputs, make_detector(key.columns["detector"], view.design), key.columns["collar"])
         select_bits = np.nan
         if split == 0 and key.columns["collar"] == MAIN_COLLAR:
             logits, labels = family.on_select_speakers()
@@ -90,8 +81,8 @@ def _fit(study: Study, keys: list[Key], split: int, loaded: Loaded) -> list[_Fit
     return results
 
 
-def _finish(study: Study, keys: list[Key], by_split: list[list[_Fitted]]) -> None:
-    panel = Panel(study.design)
+def _finish(view: View, keys: list[Key], by_split: list[list[_Fitted]]) -> None:
+    panel = Panel(view.design)
     for key, fitted in zip(keys, zip(*by_split, strict=True), strict=True):
         outcome = Outcome.join([own.outcome for own in fitted])
         tables = {"curve": panel.comparison_table(outcome, key.columns["collar"])}
@@ -99,19 +90,19 @@ def _finish(study: Study, keys: list[Key], by_split: list[list[_Fitted]]) -> Non
             penalties = pd.DataFrame([own.penalties for own in fitted], columns=["c_alone", "c_joint"])
             tables["penalties"] = penalties.reset_index(names="split")
         if key.columns["collar"] == MAIN_COLLAR:
-            tables["frames"] = _scored_frames(panel, outcome)
+            tables["frames"] = _scored_frames(panel, outcome, view.rows)
             tables["layer_draws"] = _layer_draws(panel, outcome).assign(select_bits=fitted[0].select_bits)
-        study.parts.save(key, **tables)
+        view.study.parts.save(key, **tables)
 
 
-def _scored_frames(panel: Panel, outcome: Outcome) -> pd.DataFrame:
-    frames = pd.DataFrame({"row": panel.rows})
+def _scored_frames(panel: Panel, outcome: Outcome, cache_rows: Ints) -> pd.DataFrame:
+    frames = pd.DataFrame({"row": cache_rows[panel.rows]})
     for member, name in enumerate(("alone", "joint")):
         frames[f"{name}_logit"], frames[f"{name}_fires"] = outcome.logits[member], outcome.fires[member]
     return frames[panel.design.labels(MAIN_COLLAR)[panel.rows] != DROPPED].sort_values("row")
 
 
-def layer_judges(design: Design) -> tuple[Panel, np.ndarray]:
+def _layer_judges(design: Design) -> tuple[Panel, np.ndarray]:
     """Return the speakers that compare layers, who are not those that chose the best, and their place in an outcome."""
     rows = design.reported_rows()
     judging = ~design.splits[0].select[design.frames.speaker[rows]]
@@ -119,6 +110,7 @@ def layer_judges(design: Design) -> tuple[Panel, np.ndarray]:
 
 
 def _layer_draws(panel: Panel, outcome: Outcome) -> pd.DataFrame:
-    judges, judging = layer_judges(panel.design)
+    judges, judging = _layer_judges(panel.design)
     scorer = judges.scorer(MAIN_COLLAR)
-    return pd.DataFrame({m: scorer.score(m, outcome.logits[0, judging], outcome.fires[0, judging]) for m in METRICS})
+    draws = {metric: scorer.score(metric, outcome.logits[0, judging], outcome.fires[0, judging]) for metric in METRICS}
+    return pd.DataFrame(draws | {"tail": judges.tail})

@@ -1,6 +1,7 @@
 """The scan: each feature added by itself, with its own time shifts."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,14 @@ from turnprobe.analysis.gains import Scores
 from turnprobe.analysis.intervals import leave_one_out, two_sided_p
 from turnprobe.extract.frames import Floats, Ints
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.experiments.curve import Loaded, comparison_job, comparison_key, inputs_for, usable
+from turnprobe.pipelines.experiments.curve import Loaded, comparison_job, comparison_key, inputs_for
 from turnprobe.pipelines.parts import Key
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
+from turnprobe.pipelines.views import View, views_of
 from turnprobe.probes.comparison import scan_logits
 from turnprobe.probes.design import SHIFTS
 from turnprobe.probes.labels import AFTER, MAIN_COLLAR
@@ -27,18 +29,17 @@ _TESTED = ("gain", "gain_corrected")
 
 def plan(study: Study, request: Request) -> list[Job]:
     detectors = ("features" in request.only and request.detectors) or ["logistic"]
-    collars = [collar for collar in request.collars or (MAIN_COLLAR, AFTER) if usable(study.design, collar)]
     jobs = []
     for added in few_enough(study, request, "features"):
         features = added.features(study.cache)
         for layer in request.closer_look("features", request.layers_for(added)):
-            for key in (comparison_key(study, "features", layer, added, d, c) for d in detectors for c in collars):
-                if not study.parts.has(key):
+            settings = product(views_of(study, layer, added), detectors, request.collars or (MAIN_COLLAR, AFTER))
+            for view, detector, collar in settings:
+                key = comparison_key(view, "features", layer, added, detector, collar)
+                if view.has_collar(collar) and not study.parts.has(key):
                     splits = range(len(study.design.splits))
-                    steps = [partial(_fit, study, key, list(features.values()), split) for split in splits]
-                    jobs.append(
-                        comparison_job(study, layer, added, steps, partial(_finish, study, key, list(features)))
-                    )
+                    steps = [partial(_fit, view, key, list(features.values()), split) for split in splits]
+                    jobs.append(comparison_job(view, layer, added, steps, partial(_finish, view, key, list(features))))
     return jobs
 
 
@@ -53,14 +54,12 @@ def few_enough(study: Study, request: Request, part: str) -> list[Source]:
     return kept
 
 
-def _fit(study: Study, key: Key, features: list[Ints], split: int, loaded: Loaded) -> list[Floats]:
-    return scan_logits(
-        inputs_for(study.design, split, loaded), key.columns["detector"], key.columns["collar"], features
-    )
+def _fit(view: View, key: Key, features: list[Ints], split: int, loaded: Loaded) -> list[Floats]:
+    return scan_logits(inputs_for(view.design, split, loaded), key.columns["detector"], key.columns["collar"], features)
 
 
-def _finish(study: Study, key: Key, names: list[str], by_split: list[list[Floats]]) -> None:
-    study.parts.save(key, features=scan_table(Panel(study.design), key.columns["collar"], names, by_split))
+def _finish(view: View, key: Key, names: list[str], by_split: list[list[Floats]]) -> None:
+    view.study.parts.save(key, features=scan_table(Panel(view.design), key.columns["collar"], names, by_split))
 
 
 def scan_table(panel: Panel, collar: str, names: list[str], by_split: list[list[Floats]]) -> pd.DataFrame:

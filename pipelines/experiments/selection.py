@@ -15,6 +15,7 @@ from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.study import Study
+from turnprobe.pipelines.views import OFFLINE, study_view
 from turnprobe.probes.comparison import Family, make_detector
 from turnprobe.probes.labels import MAIN_COLLAR
 from turnprobe.probes.selectors import CHOSEN, MOST_FRAMES, SELECTORS, Candidates
@@ -25,10 +26,12 @@ def plan(study: Study, request: Request) -> list[Job]:
     for added in few_enough(study, request, "selection"):
         features = added.features(study.cache)
         for layer in request.closer_look("selection", request.layers_for(added)):
-            key = comparison_key(study, "selection", layer, added, "logistic", MAIN_COLLAR)
+            key = comparison_key(study_view(study, OFFLINE), "selection", layer, added, "logistic", MAIN_COLLAR)
             if not study.parts.has(key):
                 steps = [partial(_select_and_refit, study, features)]
-                jobs.append(comparison_job(study, layer, added, steps, partial(_finish, study, key)))
+                jobs.append(
+                    comparison_job(study_view(study, OFFLINE), layer, added, steps, partial(_finish, study, key))
+                )
     return jobs
 
 

@@ -1,0 +1,47 @@
+"""Measuring how far an encoder reads ahead: change the audio after a time, and find the earliest frame that moves."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from turnprobe.extract.encoders.runner import Runner
+from turnprobe.extract.frames import SAMPLE_RATE, Floats, rng_for, sample_at
+
+CLIP_SECONDS = 8.0
+
+# They fall at every phase of a frame or a chunk, and late enough that a long look-ahead is not taken for the whole cut.
+_TIMES = 5.0 + 0.0807 * np.arange(16)
+_WHOLE_CUT_SHARE = 0.9
+_MOVED = 1e-4
+# Loud and of another length, so that it also moves whatever is normalised by the whole cut or counts down to its end.
+_CHANGE_LEVEL, _CHANGE_SECONDS = 30.0, 1.0
+
+
+@dataclass
+class Lookahead:
+    milliseconds: float = 0.0  # past the centre of a frame
+    as_stated: bool = True  # no frame needed more audio than the encoder says
+
+
+def measure_lookahead(runner: Runner, speech: Floats) -> dict[str, Lookahead]:
+    """`speech` lasts CLIP_SECONDS."""
+    encoder = runner.encoder
+    found = {layer: Lookahead(as_stated=encoder.available_ms(layer, 1) is not None) for layer in runner.layers}
+    change = rng_for("change").normal(0, _CHANGE_LEVEL, sample_at(_CHANGE_SECONDS)).astype(np.float32)
+    for times in (_TIMES[:1], _TIMES[1:]):
+        changed = [np.concatenate([speech[: sample_at(time)], change]) for time in times]
+        original, *others = runner.exact_states([speech, *changed])
+        for layer, own in found.items():
+            for time, states in zip(times, others, strict=True):
+                count = min(len(states[layer]), len(original[layer]))
+                before, after = original[layer][:count], states[layer][:count]
+                still = (after - before).norm(dim=1) <= _MOVED * before.norm(dim=1).mean()
+                earliest = int(np.append(still.cpu().numpy(), False).argmin())
+                reach = time - encoder.timing(layer).centres(earliest + 1)[-1]
+                own.milliseconds = max(own.milliseconds, math.inf if reach > _WHOLE_CUT_SHARE * time else 1000 * reach)
+                if (stated := encoder.available_ms(layer, earliest + 1)) is not None:
+                    own.as_stated &= bool(stated[-1] >= 1000 * (sample_at(time) - 1) / SAMPLE_RATE)
+        if all(own.milliseconds == math.inf for own in found.values()):
+            break
+    return found

@@ -1,0 +1,169 @@
+"""Bringing a cache's encoder streams up to what is asked of them."""
+
+import shutil
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from turnprobe.extract import cache_writer
+from turnprobe.extract.cache import Cache
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.layout import BASE_COLUMNS
+from turnprobe.pipelines.console import say
+from turnprobe.pipelines.encoder_specs import EncoderSpec
+from turnprobe.pipelines.filling import Filler
+from turnprobe.pipelines.run_folder import size_text, versions
+
+if TYPE_CHECKING:
+    from turnprobe.extract.encoders.protocol import Encoder
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What one command asks of each of its encoders."""
+
+    layers: list[str]
+    precision: str
+    device: str | None
+    options: dict[str, Any]
+    overwrite: bool
+
+
+@dataclass(frozen=True)
+class Request:
+    """An encoder with work left to do, loaded and checked."""
+
+    name: str
+    encoder: "Encoder"
+    layers: list[str]
+    settings: dict[str, Any]
+    is_new: bool
+
+
+def forget_damage(cache: Cache, streams: Iterable[str]) -> None:
+    for stream in filter(cache.holds, streams):
+        if damaged := cache_writer.forget_damage(cache, stream):
+            say(f"{stream} is damaged in layer {', '.join(damaged)}. That part will be made again.")
+
+
+def requests_for(cache: Cache | None, specs: list[EncoderSpec], wish: Wish) -> list[Request]:
+    requests = [request for spec in specs if (request := _request(cache, spec, wish))]
+    settings = {spec.name: cache.settings(spec.name) for spec in specs if cache and cache.holds(spec.name)}
+    settings |= {request.name: request.settings for request in requests}
+    known = sorted({name for own in settings.values() for name in own["options"]})
+    if unknown := [name for name in wish.options if name not in known]:
+        raise UserError(
+            f"No encoder of this command has the option {unknown[0]}. They have: {', '.join(known) or 'none'}."
+        )
+    return requests
+
+
+def _request(cache: Cache | None, spec: EncoderSpec, wish: Wish) -> Request | None:
+    """Load an encoder, unless all that is asked of it is already cached."""
+    held = cache.settings(spec.name) if cache and cache.holds(spec.name) else {}
+
+    def agrees(setting: str, was: object, wanted: object) -> bool:
+        if was != wanted and not wish.overwrite:
+            raise UserError(
+                f"The stream {spec.name} was extracted with {setting} {was}, and this command has {wanted}. "
+                "Name this one differently, as in NAME=SPEC, or pass --overwrite to replace it."
+            )
+        return was == wanted
+
+    identity = spec.identity()
+    resumes = bool(held) and agrees("encoder", held.get("encoder"), identity)
+    resumes = resumes and (wish.precision == "auto" or agrees("precision", held["requested_precision"], wish.precision))
+    if cache and resumes and all(wish.options.get(name, own) == own for name, own in held["options"].items()):
+        complete = set(wish.layers or held["layers"]) <= set(cache.finished_layers(spec.name))
+        if complete and set(held["given_options"]) <= set(wish.options):
+            return None
+
+    from turnprobe.extract.encoders.loading import load_encoder
+    from turnprobe.extract.encoders.precision import choose_device
+    from turnprobe.extract.encoders.protocol import Options
+
+    choose_device(wish.device)
+    encoder, revision = load_encoder(spec.source, options := Options(wish.options))
+    if unknown := [layer for layer in wish.layers if layer not in encoder.layers]:
+        raise UserError(f"--layers: {spec.source} has no layer {unknown[0]}. Choose from {', '.join(encoder.layers)}.")
+    resumes = resumes and agrees("revision", held["revision"], revision)
+    resumes = resumes and agrees("the options", held["options"], options.used)
+    settings = {"encoder": identity, "spec": spec.source, "revision": revision, "requested_precision": wish.precision}
+    settings |= {"options": options.used, "given_options": sorted(set(wish.options) & set(options.used))}
+    wanted = [layer for layer in encoder.layers if layer in wish.layers or not wish.layers]
+    return Request(spec.name, encoder, wanted, held if resumes else settings, is_new=not resumes)
+
+
+def reload_encoder(name: str, settings: dict[str, Any]) -> "Encoder":
+    """Load the very encoder that made a stream."""
+    from turnprobe.extract.encoders.loading import load_encoder
+    from turnprobe.extract.encoders.protocol import Options
+
+    spec = EncoderSpec.parse(f"{name}={settings['spec']}")
+    encoder, revision = load_encoder(spec.source, Options(settings["options"]))
+    if (spec.identity(), revision) != (settings["encoder"], settings["revision"]):
+        raise UserError(
+            f"{spec.source} has changed since {name} was extracted. Restore it, or extract with --overwrite."
+        )
+    return encoder
+
+
+def fill_cache(filler: Filler, requests: list[Request], device: str | None) -> None:
+    """Fill the base streams and each request, which is taken off the list so that its model can be freed."""
+    cache = filler.cache
+    _require_room(filler, requests)
+    for stream in filler.base:
+        if not cache.holds(stream) or not cache.layers(stream):
+            cache_writer.create_stream(cache, stream, ["0"], {"columns": BASE_COLUMNS[stream]})
+            cache_writer.create_layer(cache, stream, "0", len(BASE_COLUMNS[stream]), "float32")
+    while requests:
+        _encode(filler, requests.pop(0), device)
+    filler.fill()
+
+
+def _require_room(filler: Filler, requests: list[Request]) -> None:
+    cache = filler.cache
+
+    def bytes_left(stream: str, layer: str, frame_bytes: int, is_new: bool = False) -> int:
+        begun = not is_new and cache.holds(stream) and layer in cache.layers(stream)
+        done = len(cache.done_shards(stream, layer)) * cache.shard_frames if begun else 0
+        return max(int(cache.offsets[-1]) - done, 0) * frame_bytes
+
+    needed = sum(bytes_left(stream, "0", 4 * len(BASE_COLUMNS[stream])) for stream in filler.base)
+    needed += sum(bytes_left(r.name, n, 2 * r.encoder.dims(n), r.is_new) for r in requests for n in r.layers)
+    free = shutil.disk_usage(cache.run).free
+    if needed > free:
+        raise UserError(
+            f"The cache needs {size_text(needed)} more, but the disk that holds {cache.run} has {size_text(free)} "
+            "free. Free some space, use another disk, or take less with --layers or --limit."
+        )
+    if needed and not filler.title:
+        say(f"The cache needs {size_text(needed)} more on disk; {size_text(free)} is free.")
+
+
+def _encode(filler: Filler, request: Request, device: str | None) -> None:
+    from turnprobe.extract.encoders.precision import PROMISED_COSINE, choose_device
+    from turnprobe.extract.encoders.protocol import stated_delays
+    from turnprobe.extract.encoders.runner import Runner
+
+    cache, name, encoder, began = filler.cache, request.name, request.encoder, time.monotonic()
+    encoder.padded_seconds((cache.cuts["end"] - cache.cuts["start"]).max())
+    filler.start_workers(beside_cpu_encoder=choose_device(device).type == "cpu")
+    with Runner(encoder, request.layers, choose_device(device), filler.cores) as runner:
+        precision, cosine = runner.settle_precision(request.settings["requested_precision"], filler.first_cuts())
+        if not filler.title:
+            say(f"{name}: on {runner.device} in {precision}. Worst layer's cosine to float32: {cosine:.4f}.")
+        if cosine < PROMISED_COSINE:
+            say(f"Warning: {name} is under a cosine of {PROMISED_COSINE}. --precision auto would not accept that.")
+        if request.is_new:
+            cache_writer.create_stream(cache, name, encoder.layers, request.settings)
+        how = {"device": str(runner.device), "precision": precision.dtype, "float32_parts": precision.exact_parts}
+        delays = {layer: stated_delays(encoder, layer, int(cache.cuts["frames"].max())) for layer in encoder.layers}
+        made_with = versions("torch", "transformers")
+        cache_writer.update_stream(cache, name, how | {"cosine": cosine, "versions": made_with, "delays": delays})
+        for layer in set(request.layers) - set(cache.layers(name)):
+            cache_writer.create_layer(cache, name, layer, encoder.dims(layer), "float16")
+        filler.fill(name, runner)
+    seconds = cache.settings(name).get("seconds", 0) + time.monotonic() - began
+    cache_writer.update_stream(cache, name, {"seconds": round(seconds, 1)})

@@ -1,0 +1,81 @@
+"""The audit's checks: look-ahead, the placebo, and the two readings on the very same frames."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from turnprobe.extract.frames import Floats
+from turnprobe.pipelines.audit_store import PLACEBO, frames_of
+from turnprobe.pipelines.parts import Key
+from turnprobe.pipelines.request import Request
+from turnprobe.pipelines.scheduling import Job
+from turnprobe.pipelines.scoring import Panel
+from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.study import Study
+from turnprobe.pipelines.views import DELAYED, SAMPLED, streaming_kind, study_view
+from turnprobe.probes.comparison import Family, Inputs, Outcome, make_detector
+from turnprobe.probes.design import Design
+from turnprobe.probes.labels import MAIN_COLLAR
+
+_ELAPSED = "elapsed"
+_CHECKS = ("lookahead_ms", "placebo_auc", "causal_auc", "sample_auc")
+
+Loaded = tuple[Design, list[Floats], bool]  # the design, the input, and whether it gets the clock
+
+
+def plan(study: Study, request: Request) -> list[Job]:
+    if study.audit is None:
+        return []
+    kinds = {layer: streaming_kind(study, layer, *study.given) for layer in request.layers}
+    jobs = []
+    for layer, kind in [(None, SAMPLED if SAMPLED in kinds.values() else DELAYED), *kinds.items()]:
+        for number, check in enumerate(_CHECKS):
+            view = PLACEBO if check in _CHECKS[:2] else kind
+            names = {"encoder": layer.stream if layer else _ELAPSED, "layer": layer.layer if layer else "0"}
+            order = [*(study.place(layer) if layer else [False, "", 0]), number]
+            key = study.key("audit", [layer] if layer else [], order, **names, check=check, _view="audited")
+            if study.parts.has(key) or not view or (check == "sample_auc" and not layer):
+                continue
+            if check == "lookahead_ms":
+                if layer and (reach := study.audit.lookahead_ms(layer.stream, layer.layer)) is not None:
+                    study.parts.save(key, audit=pd.DataFrame([dict.fromkeys(("value", "low", "high"), reach)]))
+            elif _design(study, view, layer) is not None:
+                steps = [partial(_fit, split) for split in range(len(study.design.splits))]
+                size = study.size_of(layer, *study.given) if layer else 0
+                load, finish = partial(_load, study, check, view, layer), partial(_finish, study, key, view, layer)
+                jobs.append(Job(load, steps, finish, 2 * size, size / 4))
+    return jobs
+
+
+def _design(study: Study, view: str, layer: Source | None) -> Design | None:
+    if view != PLACEBO:
+        design = study_view(study, view).design
+    elif study.audit and (placebo := study.audit.part(PLACEBO)) and (not layer or study.audit.has(PLACEBO, layer)):
+        design = study.design.over(frames_of(placebo.cuts, study.cache))
+    else:
+        return None
+    return design if design.supports(MAIN_COLLAR) else None
+
+
+def _load(study: Study, check: str, view: str, layer: Source | None) -> Loaded:
+    design = _design(study, view, layer) or study.design
+    if layer is None:
+        return design, [], True
+    if placebo := view == PLACEBO and study.audit and study.audit.part(PLACEBO):
+        return design, [layer.read(placebo)], False
+    own, sources = study_view(study, view), (layer, *study.given)
+    held = [own.read(s) if check == "causal_auc" else s.read(study.cache)[own.rows] for s in sources]
+    return design, held, design.protocol.gives_clock
+
+
+def _fit(split: int, loaded: Loaded) -> Outcome:
+    design, held, clock = loaded
+    inputs = Inputs(design, design.splits[split], held, None, clock)
+    return Family(inputs, make_detector("logistic", design), MAIN_COLLAR, column_sets=()).outcome()
+
+
+def _finish(study: Study, key: Key, view: str, layer: Source | None, by_split: list[Outcome]) -> None:
+    panel = Panel(_design(study, view, layer) or study.design)
+    draws = panel.scorer(MAIN_COLLAR).auc(np.concatenate([own.logits[0] for own in by_split]))
+    study.parts.save(key, audit=pd.DataFrame([panel.interval(draws)]))
