@@ -40,6 +40,10 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
 	@touch $@
 
+# An independent answer for our Zipformer. It pins an older torch, so it stays out of the environment.
+build/reference/zipformer: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target build/reference zipformer==0.1.3
+
 demo: install
 	@$(TURNPROBE) demo "$$TURNPROBE_RUN"
 
@@ -52,7 +56,7 @@ extract: install
 probe: install
 	@$(TURNPROBE) probe "$$TURNPROBE_RUN" $(ARGS)
 
-test: lint
+test: lint build/reference/zipformer
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # mypy does not follow the package-dir mapping, so the folders are linked into one package for it.
@@ -64,7 +68,7 @@ lint: .venv/.installed-dev
 	MYPYPATH=build/typecheck $(BIN)/mypy -p turnprobe
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/.installed-bench
+bench: .venv/.installed-bench build/reference/zipformer
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 calibrate: install

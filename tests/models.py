@@ -24,6 +24,8 @@ _WHISPER = {
     "decoder_ffn_dim": 16,
     "init_std": 0.1,
 }
+_CONFORMER = _BERT | {"subsampling_conv_channels": 8, "initializer_range": 0.2}
+_SHORT_CHUNKS = {"default_num_lookahead_tokens": 2, "sliding_window": 10}
 KINDS = {
     "wav2vec2": ("wav2vec2", _WAVEFORM),
     "wav2vec2-large": ("wav2vec2", _WAVEFORM | _LARGE_STYLE),
@@ -35,6 +37,8 @@ KINDS = {
     "w2v-bert": ("wav2vec2-bert", _BERT),
     "w2v-bert-rotary": ("wav2vec2-bert", _BERT | {"position_embeddings_type": "rotary"}),
     "whisper": ("whisper", _WHISPER),
+    "parakeet": ("parakeet_ctc", {"encoder_config": _CONFORMER}),
+    "nemotron": ("nemotron_asr_streaming", {"encoder_config": _CONFORMER | _SHORT_CHUNKS, "decoder_hidden_size": 8}),
 }
 
 
@@ -52,6 +56,8 @@ def save_random_model(kind, folder, change=lambda model: None):
     extractors = {
         "whisper": transformers.WhisperFeatureExtractor,
         "wav2vec2-bert": transformers.SeamlessM4TFeatureExtractor,
+        "parakeet_ctc": transformers.ParakeetFeatureExtractor,
+        "nemotron_asr_streaming": transformers.NemotronAsrStreamingFeatureExtractor,
     }
     if model_type in extractors:
         extractors[model_type]().save_pretrained(folder)

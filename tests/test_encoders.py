@@ -13,6 +13,7 @@ from tests.models import KINDS, save_random_model
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.encoders.loading import load_encoder
+from turnprobe.extract.encoders.protocol import Options
 from turnprobe.extract.encoders.runner import Runner
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
@@ -26,10 +27,15 @@ def library_states(source, clips):
     for samples in clips:
         inputs = extractor(samples, sampling_rate=RATE, return_tensors="pt")
         with torch.inference_mode():
-            network = model.encoder if model.config.model_type == "whisper" else model
+            network = model if hasattr(model, "feature_projection") else model.encoder
             layers = torch.cat(network(**inputs, output_hidden_states=True).hidden_states).numpy()
         if model.config.model_type == "wav2vec2-bert":
             layers = layers[:, inputs["attention_mask"][0].numpy() > 0]
+        if slow_centre_ms := {"parakeet_ctc": 1e-9, "nemotron_asr_streaming": -70}.get(model.config.model_type):
+            count = int(network._get_subsampling_output_length(inputs["attention_mask"].sum(dim=1)))
+            distances = 40 * np.arange(len(samples) // 640)[:, None] + 20 - slow_centre_ms - 80 * np.arange(count)
+            yield layers[:, np.abs(distances).argmin(axis=1)]
+            continue
         holder = (first_centre_ms + 20 * np.arange(layers.shape[1])) // 40
         yield np.stack([layers[:, holder == frame].mean(axis=1) for frame in range(len(samples) // 640)], axis=1)
 
@@ -161,3 +167,27 @@ def test_a_model_of_another_kind_and_audio_past_whispers_window_are_errors(tmp_p
         load_encoder(str(tmp_path / "text"))
     with pytest.raises(UserError, match="drops all audio past 30 s"):
         load_encoder(str(save_random_model("whisper", tmp_path / "whisper")))[0].padded_seconds(31)
+
+
+def test_whispers_window_equals_a_model_made_with_that_window(clips, tmp_path):
+    source = save_random_model("whisper", tmp_path)
+    encoder, _ = load_encoder(str(source), Options({"window": 2}))
+    with torch.inference_mode():
+        batch = encoder.states(clips, encoder.layers)
+    for clip, found, seconds in zip(clips, batch, (4, 2, 2, 2), strict=True):
+        library = transformers.AutoModel.from_pretrained(source).encoder
+        library.config.max_source_positions = 50 * seconds
+        library.embed_positions = torch.nn.Embedding.from_pretrained(library.embed_positions.weight[: 50 * seconds])
+        log_mel = transformers.WhisperFeatureExtractor(chunk_length=seconds)(
+            clip, sampling_rate=RATE, return_tensors="pt"
+        )
+        expected = library(**log_mel).last_hidden_state[0, : len(found["2"])]
+        np.testing.assert_allclose(found["2"], expected.detach(), atol=1e-4)
+
+
+def test_random_weights_are_seeded_and_named_as_such(calls, tiny_encoder, extracted, tmp_path):
+    specs = [f"random:{tiny_encoder}", f"again=random:{tiny_encoder}"]
+    pipelines.extract(calls, tmp_path, specs, layers=2)
+    first, again = (Cache.open(tmp_path).read_layer(name, "2") for name in ("random-tiny", "again"))
+    np.testing.assert_array_equal(first, again)
+    assert cosines(first, Cache.open(extracted).read_layer("tiny", "2")) < 0.99

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from turnprobe.extract.encoders.runner import Runner
-from turnprobe.extract.frames import SAMPLE_RATE, Floats, rng_for, sample_at
+from turnprobe.extract.frames import SAMPLE_RATE, Floats, frame_at, rng_for, sample_at
 
 CLIP_SECONDS = 8.0
 
-# They fall at every phase of a frame or a chunk, and late enough that a long look-ahead is not taken for the whole cut.
-_TIMES = 5.0 + 0.0807 * np.arange(16)
+# Late enough that a long look-ahead is not taken for the whole cut, and at many phases of a frame and of a chunk.
+_FIRST_TIME = 5.0
+_MORE_TIMES = _FIRST_TIME + np.r_[0.02125 * np.arange(1, 16), 0.163 * np.arange(3, 9)]
 _WHOLE_CUT_SHARE = 0.9
 _MOVED = 1e-4
 # Loud and of another length, so that it also moves whatever is normalised by the whole cut or counts down to its end.
@@ -29,7 +30,7 @@ def measure_lookahead(runner: Runner, speech: Floats) -> dict[str, Lookahead]:
     encoder = runner.encoder
     found = {layer: Lookahead(as_stated=encoder.available_ms(layer, 1) is not None) for layer in runner.layers}
     change = rng_for("change").normal(0, _CHANGE_LEVEL, sample_at(_CHANGE_SECONDS)).astype(np.float32)
-    for times in (_TIMES[:1], _TIMES[1:]):
+    for times in ([_FIRST_TIME], [*_MORE_TIMES, *_around_stated_times(runner)]):
         changed = [np.concatenate([speech[: sample_at(time)], change]) for time in times]
         original, *others = runner.exact_states([speech, *changed])
         for layer, own in found.items():
@@ -45,3 +46,13 @@ def measure_lookahead(runner: Runner, speech: Floats) -> dict[str, Lookahead]:
         if all(own.milliseconds == math.inf for own in found.values()):
             break
     return found
+
+
+def _around_stated_times(runner: Runner) -> list[float]:
+    """Just before a frame is said to be ready its reach is longest, and just after, a false statement shows."""
+    edges = set()
+    for layer in runner.layers:
+        count = runner.encoder.timing(layer).count_for(frame_at(CLIP_SECONDS))
+        if (stated := runner.encoder.available_ms(layer, count)) is not None:
+            edges |= set(stated[(stated > 1000 * _FIRST_TIME) & (stated < 1000 * (CLIP_SECONDS - 1))][:1] / 1000)
+    return [edge + step for edge in sorted(edges) for step in (-0.002, 0)]

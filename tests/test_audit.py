@@ -1,0 +1,182 @@
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import soundfile
+from pytest import approx
+
+from tests.models import save_random_model
+from tests.planted_encoders import Peeker
+from turnprobe import pipelines
+from turnprobe.analysis.tables import where
+from turnprobe.extract import Cache, UserError
+from turnprobe.extract.frames import frame_at
+from turnprobe.extract.synthetic.calls import write_calls
+from turnprobe.pipelines import probing
+from turnprobe.pipelines.audit_store import read_causally
+from turnprobe.pipelines.sources import Source
+
+PLANTED = "python:tests.planted_encoders:"
+QUICK = {"detectors": "logistic", "collars": 10}
+
+
+@pytest.fixture(autouse=True)
+def without_figures(monkeypatch):
+    monkeypatch.setattr(probing, "write_report", lambda folder: None)
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    run = tmp_path_factory.mktemp("audited")
+    write_calls(run / "corpus", calls=10, turns=12)
+    pipelines.extract(run / "corpus", run, [f"silent={PLANTED}Peeker", f"{PLANTED}countdown"])
+    for name, stated in (("honest", 200), ("liar", 0)):
+        pipelines.extract(run / "corpus", run, f"{name}={PLANTED}Peeker", encoder_options={"states": stated})
+    pipelines.audit(run, frames=16)
+    return run
+
+
+def test_look_ahead_is_found_to_within_a_frame(audited):
+    found = pipelines.audit(audited).set_index(["encoder", "layer"])["value"]
+    assert found["fbank", "0"] == approx(12.5, abs=1)
+    assert found["countdown", "0"] == np.inf
+    for name in ("silent", "honest", "liar"):
+        assert (found[name, "now"], found[name, "later"]) == approx((10, 210), abs=2)  # from the frame's centre
+
+
+def test_only_an_encoder_that_keeps_its_word_is_spared_the_second_pass(audited):
+    assert Cache.open(audited / "audit/prefixes").streams() == ["countdown", "liar", "silent"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "expected"),
+    [
+        ("whisper", {}, [np.inf] * 3),
+        ("wav2vec2", {}, [np.inf] * 3),
+        ("parakeet", {}, [np.inf] * 3),
+        ("nemotron", {"lookahead": 3}, [82.5, 322.5, 322.5]),
+    ],
+)
+def test_look_ahead_of_real_architectures(kind, options, expected, calls, tmp_path):
+    pipelines.extract(
+        calls, tmp_path / "run", save_random_model(kind, tmp_path / kind), limit=4, encoder_options=options
+    )
+    assert where(pipelines.audit(tmp_path / "run", cuts=1), encoder=kind)["value"].tolist() == approx(expected, abs=12)
+    assert Cache.open(tmp_path / "run/audit/prefixes").holds(kind) == np.isinf(expected[-1])
+
+
+def test_a_countdown_to_the_files_end_is_exposed(audited):
+    tables = pipelines.probe(audited, only="curve,audit,baselines", encoders="countdown,fbank", **QUICK)
+    checks = tables["audit"].set_index(["encoder", "check"])["value"]
+    assert min(checks["countdown", "placebo_auc"], checks["countdown", "sample_auc"]) > 0.98
+    assert checks["fbank", "placebo_auc"] < 0.65
+    assert checks["countdown", "causal_auc"] == approx(checks["elapsed", "causal_auc"], abs=0.002)
+    assert checks["elapsed", "causal_auc"] == approx(
+        where(tables["baselines"], baseline="elapsed", metric="auc")["value"].item(), abs=0.03
+    )
+    alone = where(tables["curve"], encoder="countdown", reading="streaming", metric="auc", quantity="alone")
+    assert alone["value"].item() == approx(checks["countdown", "causal_auc"], abs=1e-4)
+    assert where(tables["verdicts"], encoder="countdown", reading="streaming")["verdict"].item() == "helps"
+
+
+def import_oracle(run, name, **attributes):
+    """A stream that knows, two seconds before anyone could, where the collar is."""
+    cache, rng = Cache.open(run), np.random.default_rng(0)
+    with h5py.File(run / f"{name}.h5", "w") as file:
+        file.attrs.update({"frame_rate": 25} | attributes)
+        for cut in cache.cuts.itertuples():
+            near_end = np.abs(np.arange(cut.frames) - frame_at(cut.turn_end - cut.start)) <= 10
+            file[cut.cut] = (3 * near_end + rng.normal(size=cut.frames))[:, None]
+    pipelines.import_stream(run, run / f"{name}.h5", name)
+
+
+def test_an_added_stream_never_earns_a_streaming_helps_by_reading_ahead(audited, capsys):
+    import_oracle(audited, "stated", lookahead_ms=2000)
+    import_oracle(audited, "unstated")
+    verdicts = pipelines.probe(audited, only="curve", encoders="fbank", add="stated,unstated,countdown", **QUICK)[
+        "verdicts"
+    ]
+    helps = where(verdicts, encoder="fbank").set_index(["added", "reading"])["verdict"] == "helps"
+    assert all(helps[added, "offline"] for added in ("stated", "unstated"))
+    assert not helps["stated", "streaming"]
+    assert not helps["countdown", "streaming"]
+    assert ("unstated", "streaming") not in helps
+    assert "unstated has no streaming reading" in capsys.readouterr().err
+
+
+def test_the_sampled_controls_tell_timing_from_a_speaker_cue(audited, tmp_path):
+    import_oracle(audited, "live", lookahead_ms=0)
+    cache = Cache.open(audited)
+    with h5py.File(tmp_path / "cue.h5", "w") as file:
+        file.attrs.update({"frame_rate": 25, "lookahead_ms": 0})
+        for cut in cache.cuts.itertuples():
+            file[cut.cut] = np.log(cut.frames) + 0.02 * np.random.default_rng(cut.Index).normal(size=(cut.frames, 1))
+    pipelines.import_stream(audited, tmp_path / "cue.h5", "cue")
+    tables = pipelines.probe(
+        audited, only="curve", encoders="silent", layers="now", add="live,cue", out=tmp_path / "out", **QUICK
+    )
+    assert where(tables["verdicts"], reading="streaming")["verdict"].tolist() == ["shortcut", "helps"]
+    assert (
+        abs(
+            where(tables["curve"], added="live", reading="streaming", metric="bits", quantity="gain_shifted")[
+                "value"
+            ].item()
+        )
+        < 0.05
+    )
+
+
+@pytest.mark.parametrize("stream", ["silent", "honest", "liar"])
+def test_a_causal_state_is_what_the_encoder_gives_with_the_future_cut_off(audited, stream):
+    cache, prefixes = Cache.open(audited), Cache.open(audited / "audit/prefixes").cuts[::97]
+    frames = prefixes["cut"].str.split("@").str[1].astype(int).to_numpy()
+    found = read_causally(cache, Source.of_layer(stream, "later"), prefixes["row"].to_numpy(), frames)
+    for prefix, frame, state in zip(prefixes.itertuples(), frames, found, strict=True):
+        audio = soundfile.read(audited / f"corpus/{prefix.recording}.flac", dtype="float32")[0][:, prefix.channel]
+        heard = audio[round(prefix.start * 16_000) :][: (frame + 2) * 640]
+        # 200 ms ahead, less the 40 allowed, is four frames late.
+        own = frame - 4 * (stream == "honest")
+        expected = Peeker()(heard)["later"][2 * own : 2 * own + 2].mean(axis=0) if own >= 0 else 0
+        np.testing.assert_allclose(state, expected, atol=0.05)
+
+
+def test_placebo_boundaries_lie_in_speech_with_tails_as_long_as_the_real_ones(audited):
+    cache = Cache.open(audited)
+    pairs = Cache.open(audited / "audit/placebo").cuts.merge(cache.cuts, on="cut", suffixes=("", "_real"))
+    assert len(pairs) > 20
+    np.testing.assert_allclose(pairs["end"] - pairs["turn_end"], pairs["end_real"] - pairs["turn_end_real"], atol=0.002)
+    assert (pairs["end"] < pairs["turn_end_real"] - 0.4).all()
+    pauses = cache.pauses.merge(pairs[["cut", "turn_end"]])
+    assert not pauses["turn_end"].between(pauses["start"] + 0.001, pauses["end"] - 0.001).any()
+
+
+def test_the_audit_says_its_cost_follows_a_moved_corpus_and_redoes_a_replaced_stream(calls, tmp_path, capsys):
+    corpus, run = shutil.copytree(calls, tmp_path / "corpus"), tmp_path / "run"
+    pipelines.extract(corpus, run, f"{PLANTED}Peeker", limit=12)
+    corpus = corpus.rename(tmp_path / "moved")
+    with pytest.raises(UserError, match="--corpus"):
+        pipelines.audit(run)
+    assert pipelines.audit(run, corpus=corpus)["value"].max() == approx(210, abs=2)
+    assert "times the work of extracting it" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"the options .*'ahead': 5"):
+        pipelines.extract(corpus, run, f"{PLANTED}Peeker", limit=12, encoder_options="ahead=5")
+    pipelines.extract(corpus, run, f"{PLANTED}Peeker", limit=12, encoder_options="ahead=5", overwrite=True)
+    assert pipelines.audit(run)["value"].max() == approx(110, abs=2)
+    with pytest.raises(UserError, match="--overwrite"):
+        pipelines.audit(run, cuts=5)
+
+
+@pytest.mark.parametrize(
+    ("spec", "options", "message"),
+    [
+        (f"{PLANTED}too_fast", None, "at 50 frames a second"),
+        (f"{PLANTED}level", None, "has no frame_rate"),
+        ("python:absent:thing", None, "cannot be imported"),
+        (f"{PLANTED}Peeker", "window=3", "No encoder of this command has the option window"),
+        (f"{PLANTED}Peeker", "window", "KEY=VALUE"),
+    ],
+)
+def test_mistakes_in_a_custom_encoder(calls, tmp_path, spec, options, message):
+    with pytest.raises(UserError, match=message):
+        pipelines.extract(calls, tmp_path, spec, encoder_options=options)
