@@ -76,7 +76,9 @@ def _request(cache: Cache | None, spec: EncoderSpec, wish: Wish) -> Request | No
     resumes = resumes and (wish.precision == "auto" or agrees("precision", held["requested_precision"], wish.precision))
     if cache and resumes and all(wish.options.get(name, own) == own for name, own in held["options"].items()):
         complete = set(wish.layers or held["layers"]) <= set(cache.finished_layers(spec.name))
-        if complete and set(held["given_options"]) <= set(wish.options):
+        # Only the user's own encoder could take an option that it was not given before.
+        may_differ = spec.kind == "python:" and set(wish.options) - set(held["options"])
+        if complete and set(held["given_options"]) <= set(wish.options) and not may_differ:
             return None
 
     from turnprobe.extract.encoders.loading import load_encoder
@@ -89,8 +91,14 @@ def _request(cache: Cache | None, spec: EncoderSpec, wish: Wish) -> Request | No
         raise UserError(f"--layers: {spec.source} has no layer {unknown[0]}. Choose from {', '.join(encoder.layers)}.")
     resumes = resumes and agrees("revision", held["revision"], revision)
     resumes = resumes and agrees("the options", held["options"], options.used)
-    settings = {"encoder": identity, "spec": spec.source, "revision": revision, "requested_precision": wish.precision}
-    settings |= {"options": options.used, "given_options": sorted(set(wish.options) & set(options.used))}
+    settings = {
+        "encoder": identity,
+        "spec": spec.source,
+        "revision": revision,
+        "requested_precision": wish.precision,
+        "options": options.used,
+        "given_options": sorted(set(wish.options) & set(options.used)),
+    }
     wanted = [layer for layer in encoder.layers if layer in wish.layers or not wish.layers]
     return Request(spec.name, encoder, wanted, held if resumes else settings, is_new=not resumes)
 

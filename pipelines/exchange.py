@@ -69,7 +69,11 @@ def import_stream(run: PathLike, file: PathLike, name: str, *, overwrite: bool =
         timing, groups = _timing(source, path), _layer_groups(source, path, cache)
         # Everything is read once before anything is written, so that a fault in the file costs nothing cached.
         shapes = {layer: _check_layer(cache, group, timing, path) for layer, group in groups.items()}
-        settings = {"imported_from": path.name, "source_frame_rate": timing.frame_rate, "offset_ms": timing.offset_ms}
+        settings: dict[str, Any] = {
+            "imported_from": path.name,
+            "source_frame_rate": timing.frame_rate,
+            "offset_ms": timing.offset_ms,
+        }
         settings |= _optional_settings(source, path, {dims for dims, _ in shapes.values()})
         if "lookahead_ms" in settings:
             longest = int(cache.cuts["frames"].max())

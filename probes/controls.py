@@ -43,8 +43,9 @@ def control_rows(frames: Frames, rng: Generator) -> Ints:
 
 def unbiased_rows(frames: Frames) -> Ints:
     """Return the rows that stand for their whole cuts."""
-    is_sample = frames.sampled_positions is not None and frames.scored is not None
-    return np.flatnonzero(np.logical_not(frames.scored)) if is_sample else np.arange(len(frames.cut))
+    if frames.sampled_positions is None or frames.scored is None:
+        return np.arange(len(frames.cut))
+    return np.flatnonzero(~frames.scored)
 
 
 def group_means(values: Floats, groups: Ints) -> Floats:

@@ -75,7 +75,7 @@ class Detector(ClassifierMixin, BaseEstimator):
 
     def _fitted_copy(self, features: int, **attributes: Any) -> Self:
         fitted = copy(self)
-        vars(fitted).update(attributes, classes_=np.array([0, 1]), n_features_in_=features)
+        fitted.__dict__.update(attributes, classes_=np.array([0, 1]), n_features_in_=features)
         return fitted
 
 

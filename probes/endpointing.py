@@ -38,7 +38,7 @@ class Tradeoff:
 
     def __init__(self, probabilities: Floats, lengths: Floats, longest_timeout: float) -> None:
         asked, final = probabilities[np.isfinite(probabilities)], np.isinf(lengths)
-        levels = np.quantile(asked, np.linspace(1, 0, _THRESHOLDS), method="lower") if asked.size else []
+        levels = np.quantile(asked, np.linspace(1, 0, _THRESHOLDS), method="lower") if asked.size else asked
         timeouts = np.arange(round(longest_timeout / _TIMEOUT_STEP), round(DELAYS[0] / _TIMEOUT_STEP) - 1, -1)
         timeouts = (timeouts * _TIMEOUT_STEP).round(2)
         # The most cautious come first, and so win a tie.

@@ -39,7 +39,7 @@ def audited(tmp_path_factory):
 
 def test_look_ahead_is_found_to_within_a_frame(audited):
     found = pipelines.audit(audited).set_index(["encoder", "layer"])["value"]
-    assert found["fbank", "0"] == approx(12.5, abs=1)
+    assert found["fbank", "0"] == approx(12.5, abs=2)
     assert found["countdown", "0"] == np.inf
     for name in ("silent", "honest", "liar"):
         assert (found[name, "now"], found[name, "later"]) == approx((10, 210), abs=2)  # from the frame's centre

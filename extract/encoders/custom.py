@@ -44,8 +44,9 @@ class Custom:
         return self._timing
 
     def available_ms(self, layer: str, count: int) -> Floats | None:
-        stated = self._lookahead_ms is not None and math.isfinite(self._lookahead_ms)
-        return self._timing.ends_ms(count) + self._lookahead_ms if stated else None
+        if self._lookahead_ms is None or not math.isfinite(self._lookahead_ms):
+            return None
+        return self._timing.ends_ms(count) + self._lookahead_ms
 
     def padded_seconds(self, seconds: float) -> float:
         return seconds

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from turnprobe.extract.encoders.protocol import FRONT_END, Options, States
 from turnprobe.extract.encoders.zipformer.checkpoint import load_network
-from turnprobe.extract.encoders.zipformer.network import WHOLE
+from turnprobe.extract.encoders.zipformer.network import WHOLE, StackSizes
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.fbank import fbank
 from turnprobe.extract.frames import Floats, Timing
@@ -27,7 +27,7 @@ class Zipformer:
     def __init__(self, checkpoint: Path, options: Options, trained: bool) -> None:
         self.model: Any = load_network(checkpoint, options.number("pos_head_dim", 4, 1, 64), trained)
         self.model.eval().requires_grad_(False)
-        self._sizes = [stack.sizes for stack in self.model.encoders]
+        self._sizes: list[StackSizes] = [stack.sizes for stack in self.model.encoders]
         self.layers = [*(f"stack{number}" for number in range(len(self._sizes))), _FINAL]
         self._chunk = self._left_chunks = WHOLE
         if self._sizes[0].layer.causal:
