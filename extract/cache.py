@@ -1,9 +1,11 @@
 """Reading a run's cache: one zarr array per stream and layer, all cuts end to end on the 25 Hz grid."""
 
+import json
 import os
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,8 @@ from turnprobe.extract.layout import BASE_STREAMS, CACHE_FOLDER, CONTOURS, CUTS_
 
 # Looking float16 up is several times faster than numpy's conversion.
 _WIDENED = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
-_READ_AS_MISSING = ("na", "nan", "none", "null")  # by pandas, in the result tables
+# The result tables use the first four themselves, and pandas would read the next four as missing.
+_TAKEN_NAMES = (*BASE_STREAMS, "elapsed", "silence", "na", "nan", "none", "null", "zarr.json")
 
 
 class Cache:
@@ -34,7 +37,7 @@ class Cache:
         run = Path(run)
         if not (run / CACHE_FOLDER / "zarr.json").is_file():
             raise UserError(f"{run} is not a run: it has no {CACHE_FOLDER}. Make one with `turnprobe extract`.")
-        attributes = dict(_open_node(run / CACHE_FOLDER).attrs)
+        attributes = _attributes(run / CACHE_FOLDER)
         if attributes.get("format_version") != FORMAT_VERSION:
             raise UserError(
                 f"{run} has format version {attributes.get('format_version')}, and this turnprobe reads version "
@@ -73,7 +76,7 @@ class Cache:
         return sorted(names, key=lambda name: (name not in BASE_STREAMS, name))
 
     def holds(self, stream: str) -> bool:
-        return stream in self.streams() or (stream == CONTOURS and (self.folder / stream / "zarr.json").is_file())
+        return stream in (path.parent.name for path in self.folder.glob("*/zarr.json"))
 
     def settings(self, stream: str) -> dict[str, Any]:
         """Return how a stream was made."""
@@ -82,7 +85,7 @@ class Cache:
                 f"{self.run} has no stream {stream!r}, only {', '.join(self.streams()) or 'its cuts'}. "
                 "Add it with `turnprobe extract`."
             )
-        return dict(_open_node(self.folder / stream).attrs)
+        return _attributes(self.folder / stream)
 
     def layers(self, stream: str) -> list[str]:
         """Return a stream's cached layers, shallowest first."""
@@ -115,10 +118,10 @@ class Cache:
                 f"{self.run} has no layer {layer} of {stream}, only {', '.join(self.layers(stream)) or 'none'}. "
                 "Add it with `turnprobe extract --layers`."
             )
-        return _open_node(self.folder / stream / str(layer))
+        return _open_array(self.folder / stream / str(layer))
 
     def done_shards(self, stream: str, layer: str) -> set[int]:
-        return set(self.array(stream, layer).attrs["done"])
+        return set(_attributes(self.folder / stream / layer)["done"])
 
     def finished_layers(self, stream: str) -> list[str]:
         return [layer for layer in self.layers(stream) if len(self.done_shards(stream, layer)) == self.shard_count]
@@ -136,6 +139,10 @@ class Cache:
             except DamagedCacheError:
                 damaged.add(shard)
         return damaged
+
+    @property
+    def _command(self) -> str:
+        return self.attributes.get("made_by", "extract")
 
     @cached_property
     def _row_of(self) -> dict[str, int]:
@@ -156,12 +163,12 @@ class Cache:
         if not set(shards) <= set(array.attrs["done"]):
             raise UserError(
                 f"{array.store.root} is not finished: {len(array.attrs['done'])} of {self.shard_count} shards are "
-                "written. Run the same `turnprobe extract` again to resume."
+                f"written. Run the same `turnprobe {self._command}` again to resume."
             )
 
     def _read_shard(self, array: Any, shard: int, start: int, stop: int) -> Floats:
         path = array.store.root / array.metadata.encode_chunk_key((shard, 0))
-        remedy = "Run the same `turnprobe extract` again to repair it."
+        remedy = f"Run the same `turnprobe {self._command}` again to repair it."
         # zarr would read a missing or empty shard as zeros.
         if not path.is_file() or path.stat().st_size == 0:
             raise DamagedCacheError(f"{path} is missing or empty. {remedy}")
@@ -187,20 +194,28 @@ def cut_checksum(cuts: pd.DataFrame) -> int:
 
 
 def check_stream_name(name: str) -> None:
-    if not re.fullmatch(r"[^\W_][\w.+-]{0,99}", name) or name.lower() in (
-        *BASE_STREAMS,
-        "zarr.json",
-        *_READ_AS_MISSING,
-    ):
+    if not re.fullmatch(r"[^\W_][\w.+-]{0,99}", name) or name.lower() in _TAKEN_NAMES:
         raise UserError(
             f"{name!r} cannot name a stream. Choose a name of letters, digits, '.', '-' and '_', "
-            "other than fbank and prosody, as in NAME=SPEC."
+            "other than fbank, prosody, elapsed and silence, as in NAME=SPEC."
         )
 
 
-def _open_node(path: Path) -> Any:
+def _attributes(path: Path) -> dict[str, Any]:
+    """Read a node's attributes straight from its description, which is far quicker than opening it."""
+    with _describing(path):
+        return json.loads((path / "zarr.json").read_bytes())["attributes"]
+
+
+def _open_array(path: Path) -> Any:
+    with _describing(path):
+        return zarr.open_array(path, mode="r", zarr_format=3)
+
+
+@contextmanager
+def _describing(path: Path) -> Iterator[None]:
     try:
-        return zarr.open(path, mode="r", zarr_format=3)
+        yield
     except (ValueError, OSError, KeyError) as error:
         raise DamagedCacheError(
             f"{path / 'zarr.json'} is missing or damaged. Delete the folder {path} and run `turnprobe extract` again."

@@ -88,7 +88,7 @@ def _planned(cache: Cache, asked: dict[str, int | None], overwrite: bool) -> Aud
     prefixes = audit_plan.prefix_cuts(cache, np.concatenate([sample["row"], queries[queries >= 0]]))
     for name, table in ((PREFIXES, prefixes), (PLACEBO, audit_plan.placebo_cuts(cache, chosen))):
         if len(table):
-            cache_writer.create_cache(folder / name, table, cache.pauses[:0], {})
+            cache_writer.create_cache(folder / name, table, cache.pauses[:0], {"made_by": "audit"})
     record = {"id": uuid.uuid4().hex, "cut_checksum": cache.attributes["cut_checksum"], "settings": settings}
     run_folder.write_json(folder / RECORD, record := record | {"streams": {}, "chosen": chosen.tolist()})
     return Audit(cache, record)

@@ -216,7 +216,9 @@ def info(run: RunArgument) -> None:
         raise typer.Exit(1) from error
     print_info(run, table)
     if (table["state"] == "damaged").any():
-        print("The cache is damaged. Run the same `turnprobe extract` again to repair it.", file=sys.stderr)
+        print(
+            "The cache is damaged. Run the same `turnprobe extract`, and `audit`, again to repair it.", file=sys.stderr
+        )
         raise typer.Exit(1)
 
 
@@ -258,6 +260,7 @@ def import_(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app()
     except UserError as error:

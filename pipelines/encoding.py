@@ -72,7 +72,8 @@ def _request(cache: Cache | None, spec: EncoderSpec, wish: Wish) -> Request | No
         return was == wanted
 
     identity = spec.identity()
-    resumes = bool(held) and agrees("encoder", held.get("encoder"), identity)
+    code_may_have_changed = spec.kind == "python:" and wish.overwrite
+    resumes = bool(held) and not code_may_have_changed and agrees("encoder", held.get("encoder"), identity)
     resumes = resumes and (wish.precision == "auto" or agrees("precision", held["requested_precision"], wish.precision))
     if cache and resumes and all(wish.options.get(name, own) == own for name, own in held["options"].items()):
         complete = set(wish.layers or held["layers"]) <= set(cache.finished_layers(spec.name))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from turnprobe.extract.cache import Cache
+from turnprobe.pipelines.audit_store import Audit
 from turnprobe.pipelines.run_folder import REPORT, as_path, csv_text, size_text, table_paths
 
 
@@ -53,4 +54,7 @@ def print_info(run: Path, layers: pd.DataFrame) -> None:
         sizes = layers["bytes"].fillna(0).map(size_text)
         print(layers.assign(bytes=sizes).rename(columns={"bytes": "size"}).to_string(index=False))
     results = [name for name, path in table_paths(cache.run).items() if path.is_file()]
-    print(f"\nCache: {size_text(layers['bytes'].sum())}. Results: {', '.join(results) or 'none yet'}.")
+    audited = ", ".join(audit.record["streams"]) if (audit := Audit.open(cache)) else ""
+    print(
+        f"\nCache: {size_text(layers['bytes'].sum())}. Audited: {audited or 'nothing'}. Results: {', '.join(results) or 'none yet'}."
+    )

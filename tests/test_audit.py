@@ -180,3 +180,13 @@ def test_the_audit_says_its_cost_follows_a_moved_corpus_and_redoes_a_replaced_st
 def test_mistakes_in_a_custom_encoder(calls, tmp_path, spec, options, message):
     with pytest.raises(UserError, match=message):
         pipelines.extract(calls, tmp_path, spec, encoder_options=options)
+
+
+def test_damage_to_the_audit_is_reported_and_repaired(audited, tmp_path):
+    run = shutil.copytree(audited, tmp_path / "run")
+    (run / "audit/prefixes/cache.zarr/liar/now/c/0/0").unlink()
+    assert where(pipelines.info(run), state="damaged")["stream"].tolist() == ["audit/prefixes/liar"]
+    with pytest.raises(UserError, match="turnprobe audit"):
+        pipelines.probe(run, only="curve", encoders="liar", layers="now", **QUICK)
+    pipelines.audit(run)
+    assert set(pipelines.info(run)["state"]) == {"finished"}

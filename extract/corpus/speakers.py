@@ -1,9 +1,11 @@
 """Whether a speaker's name means one person everywhere, or someone else in each recording."""
 
 import re
+import unicodedata
 from typing import Literal
 
-from turnprobe.extract.corpus.model import Corpus
+from turnprobe.extract.corpus.model import Corpus, Recording
+from turnprobe.extract.errors import UserError
 
 Scope = Literal["auto", "recording", "corpus"]
 
@@ -31,6 +33,9 @@ def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
         restarts = len(counted) <= max(len(cast & counted) for cast in casts) + _SPARE_LABELS
         local = {name for name in names if _ROLE_NAME.fullmatch(name)} | (counted if restarts else set())
 
+    for recordings in (*([recording] for recording in corpus.recordings), corpus.recordings):
+        _refuse_lookalikes(recordings, ignored=local if len(recordings) > 1 else set())
+
     examples = ", ".join(sorted(local or names)[:3])
     if not local:
         decision = f"Speaker scope is corpus: names such as {examples} mean one person everywhere."
@@ -39,3 +44,16 @@ def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
     else:
         decision = f"Speaker scope is recording for names such as {examples}, and corpus for the other names."
     return local, decision + (" --speaker-scope overrules this." if scope == "auto" else "")
+
+
+def _refuse_lookalikes(recordings: list[Recording], ignored: set[str]) -> None:
+    """Taking Bob and bob for two people would invent turns, and put one voice on both sides of a split."""
+    sources = {segment.speaker: segment.source for recording in recordings for segment in recording.segments}
+    spellings: dict[str, str] = {}
+    for name in (name for name in sources if name not in ignored):
+        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name:
+            raise UserError(
+                f"{sources[name]}: the speaker {name!r} is spelled almost like {first!r} ({sources[first]}). "
+                "Spell them alike if they are one person, and less alike if they are two."
+            )

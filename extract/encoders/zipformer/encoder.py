@@ -27,7 +27,7 @@ class Zipformer:
     def __init__(self, checkpoint: Path, options: Options, trained: bool) -> None:
         self.model: Any = load_network(checkpoint, options.number("pos_head_dim", 4, 1, 64), trained)
         self.model.eval().requires_grad_(False)
-        self._sizes: list[StackSizes] = [stack.sizes for stack in self.model.encoders]
+        self._sizes: list[StackSizes] = self.model.sizes
         self.layers = [*(f"stack{number}" for number in range(len(self._sizes))), _FINAL]
         self._chunk = self._left_chunks = WHOLE
         if self._sizes[0].layer.causal:

@@ -109,6 +109,7 @@ def _offset_embedding(count: int, dims: int, device: torch.device) -> Tensor:
 class Network(nn.Module):
     def __init__(self, sizes: Sequence[StackSizes]) -> None:
         super().__init__()
+        self.sizes = list(sizes)
         self.encoder_embed = Subsampling(sizes[0].layer.width)
         self.encoders = nn.ModuleList(map(Stack, sizes))
         self.downsample_output = Downsample(2)
