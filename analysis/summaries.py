@@ -171,6 +171,7 @@ def audit_summary(results: Results) -> Summary | None:
     audit = results.rows("audit")
     if audit.empty:
         return None
+    audit = audit[audit["check"] != "sample_gain"]
     titles = {"causal_auc": "streaming AUC", "sample_auc": "offline AUC, same frames", "placebo_auc": "placebo AUC"}
     rows = []
     for encoder, layer in layers_of(audit):

@@ -21,8 +21,12 @@ from turnprobe.pipelines.scoring import Panel
 from turnprobe.probes.comparison import DETECTORS, Family, Outcome, make_detector
 from turnprobe.probes.design import PROTOCOLS, Design
 from turnprobe.probes.labels import DROPPED, MAIN_COLLAR, collar_labels
+from turnprobe.probes.sampling import draw_sample, sampled_frames
 
 PLANTED_BITS = 0.01
+SAMPLED = "strict, sampled"  # four frames a cut, as in the streaming reading of an encoder that does not stream
+
+_WIDE_LAYER = 96
 
 
 def strength_worth(bits: float) -> float:
@@ -49,10 +53,16 @@ def strength_worth(bits: float) -> float:
 def trial(speakers: int, number: int, strength: float, protocol: str, detectors: Sequence[str] = DETECTORS) -> dict:
     """Take one simulated corpus through the code that `probe` runs. With no strength, kinds take turns."""
     rng = rng_for("calibration", speakers, number, strength > 0)
-    corpus = simulate(speakers, rng)
+    corpus = simulate(speakers, rng, dims=_WIDE_LAYER) if protocol == SAMPLED else simulate(speakers, rng)
     kinds = "timing+noise" if strength else WITHOUT_TIMING[number % len(WITHOUT_TIMING)]
     loaded = [corpus.layer], corpus.added(kinds, rng, strength)
-    design = Design(corpus.frames, PROTOCOLS[protocol], seed=number)
+    design = Design(corpus.frames, PROTOCOLS[protocol.partition(",")[0]], seed=number)
+    if protocol == SAMPLED:
+        rows, scored = draw_sample(corpus.frames, np.arange(len(corpus.frames.cut_lengths)), 4, rng)
+        design, loaded = (
+            design.over(sampled_frames(corpus.frames, rows, scored)),
+            ([corpus.layer[rows]], loaded[1][rows]),
+        )
     panel, splits = Panel(design), [inputs_for(design, split, loaded) for split in range(len(design.splits))]
     tables = {}
     for name in detectors:
@@ -77,13 +87,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpora", type=int, default=200, help="how many to simulate for each row")
     parser.add_argument("--speakers", type=int, nargs="+", default=[12, 40, 200])
+    parser.add_argument("--sampled", action="store_true", help="calibrate the sampled streaming reading instead")
     options = parser.parse_args()
     cases = [(speakers, 0.0) for speakers in options.speakers] + [(max(options.speakers), strength_worth(PLANTED_BITS))]
     tasks = [
         delayed(trial)(speakers, number, strength, protocol)
         for number in range(options.corpora)
         for speakers, strength in cases
-        for protocol in PROTOCOLS
+        for protocol in ([SAMPLED] if options.sampled else PROTOCOLS)
     ]
     found = Parallel(n_jobs=-1, return_as="generator")(tasks)
     trials = pd.DataFrame(tqdm(found, total=len(tasks), mininterval=1 if sys.stderr.isatty() else 60))

@@ -5,11 +5,8 @@ import pandas as pd
 
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.frames import FRAME_RATE, GRACE_FRAMES, Ints, frame_known_at, rng_for, seconds_needed
-from turnprobe.pipelines.audit_store import frames_of
 from turnprobe.probes.endpointing import DELAYS, LONGEST_TIMEOUT
-from turnprobe.probes.labels import GUARD_FRAMES, MAIN_COLLAR, collar_labels
-
-RANDOM_FRAMES = 2  # of each cut, for the controls
+from turnprobe.probes.labels import GUARD_FRAMES, MAIN_COLLAR
 
 _TAILS_LONG_ENOUGH = 0.75
 _MOST_PAUSE_IN_A_FAKE_TAIL = 0.25
@@ -21,20 +18,6 @@ def choose_cuts(cache: Cache, count: int) -> Ints:
     shuffled = cache.cuts.iloc[rng_for("audit").permutation(len(cache.cuts))]
     shuffled = shuffled[shuffled["frames"] > GRACE_FRAMES]
     return np.sort(shuffled.groupby("speaker").cumcount().sort_values(kind="stable").index[:count])
-
-
-def sample_frames(cache: Cache, chosen: Ints, frames_per_cut: int) -> pd.DataFrame:
-    """Draw evenly from all frames of each class, so that the sample estimates what the whole would give."""
-    frames, rng = frames_of(cache.cuts, cache), rng_for("audit", "frames")
-    has_grace = frames.position < frames.cut_lengths[frames.cut] - GRACE_FRAMES
-    labels = collar_labels(frames, MAIN_COLLAR)
-    classes = [np.flatnonzero(np.isin(frames.cut, chosen) & has_grace & (labels == label)) for label in (0, 1)]
-    size = min(frames_per_cut * len(chosen) // 2, *map(len, classes))
-    scored = np.concatenate([rng.choice(own, size, replace=False) for own in classes])
-    owners = np.repeat(np.unique(frames.cut[scored]), RANDOM_FRAMES)
-    random = cache.offsets[owners] + rng.integers(frames.cut_lengths[owners] - GRACE_FRAMES)
-    rows = np.concatenate([scored, random])
-    return pd.DataFrame({"row": rows, "scored": np.arange(len(rows)) < len(scored)}).sort_values("row", kind="stable")
 
 
 def endpoint_pauses(cache: Cache, chosen: Ints) -> tuple[pd.DataFrame, Ints, float]:

@@ -12,9 +12,9 @@ from turnprobe.extract.cache import Cache
 from turnprobe.extract.corpus.model import Corpus, Findings
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import GRACE_FRAMES, sample_at
+from turnprobe.extract.frames import GRACE_FRAMES, rng_for, sample_at
 from turnprobe.pipelines import audit_plan, run_folder
-from turnprobe.pipelines.audit_store import AUDIT, PLACEBO, PREFIXES, RECORD, SAMPLE, Audit, remove_audit
+from turnprobe.pipelines.audit_store import AUDIT, PLACEBO, PREFIXES, RECORD, SAMPLE, Audit, frames_of, remove_audit
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.encoding import Request, fill_cache, forget_damage, reload_encoder
 from turnprobe.pipelines.extraction import corpus_checksum
@@ -22,6 +22,7 @@ from turnprobe.pipelines.filling import Filler
 from turnprobe.pipelines.options import job_count
 from turnprobe.pipelines.run_folder import PathLike, as_path
 from turnprobe.pipelines.sources import Source
+from turnprobe.probes.sampling import draw_sample
 
 if TYPE_CHECKING:
     from turnprobe.extract.encoders.protocol import Encoder
@@ -79,10 +80,8 @@ def _planned(cache: Cache, asked: dict[str, int | None], overwrite: bool) -> Aud
     folder, chosen = cache.run / AUDIT, audit_plan.choose_cuts(cache, settings["cuts"])
     if not len(chosen):
         raise UserError(f"{cache.run} has no cut long enough to audit. Extract more recordings.")
-    sample, queries = (
-        audit_plan.sample_frames(cache, chosen, settings["frames"]),
-        audit_plan.endpoint_pauses(cache, chosen)[1],
-    )
+    rows, scored = draw_sample(frames_of(cache.cuts, cache), chosen, settings["frames"], rng_for("audit", "frames"))
+    sample, queries = pd.DataFrame({"row": rows, "scored": scored}), audit_plan.endpoint_pauses(cache, chosen)[1]
     folder.mkdir(exist_ok=True)
     sample.to_parquet(folder / SAMPLE, index=False)
     prefixes = audit_plan.prefix_cuts(cache, np.concatenate([sample["row"], queries[queries >= 0]]))

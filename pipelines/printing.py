@@ -55,6 +55,5 @@ def print_info(run: Path, layers: pd.DataFrame) -> None:
         print(layers.assign(bytes=sizes).rename(columns={"bytes": "size"}).to_string(index=False))
     results = [name for name, path in table_paths(cache.run).items() if path.is_file()]
     audited = ", ".join(audit.record["streams"]) if (audit := Audit.open(cache)) else ""
-    print(
-        f"\nCache: {size_text(layers['bytes'].sum())}. Audited: {audited or 'nothing'}. Results: {', '.join(results) or 'none yet'}."
-    )
+    print(f"\nCache: {size_text(layers['bytes'].sum())}. Audited: {audited or 'nothing'}.")
+    print(f"Results: {', '.join(results) or 'none yet'}.")

@@ -12,6 +12,7 @@ from turnprobe.analysis.metrics import METRICS, Scorer
 from turnprobe.extract.frames import Floats, Ints, rng_for
 from turnprobe.probes.comparison import Outcome
 from turnprobe.probes.design import SHIFTS, Design
+from turnprobe.probes.sampling import RANDOM_FRAMES
 
 
 class Panel:
@@ -34,6 +35,11 @@ class Panel:
     def interval(self, draws: Floats) -> dict[str, float]:
         return interval(draws, self.tail)
 
+    def refit_variance(self, scores: Scores) -> float:
+        """In a sample, all shifts read the same few random frames, and so differ less than independent ones would."""
+        is_sample = self.design.frames.sampled_positions is not None
+        return scores.refit_variance() * (RANDOM_FRAMES / (RANDOM_FRAMES - 1) if is_sample else 1)
+
     def gain_rows(self, scores: Scores, refit_variance: float) -> list[dict[str, Any]]:
         quantities = scores.quantities()
         if self.design.protocol.rotates:
@@ -50,5 +56,5 @@ class Panel:
                 [scorer.score(metric, *member) for member in zip(outcome.logits, outcome.fires, strict=True)]
             )
             scores = Scores(metric, draws[0], draws[1], draws[2 : 2 + SHIFTS], draws[2 + SHIFTS])
-            rows += self.gain_rows(scores, scores.refit_variance())
+            rows += self.gain_rows(scores, self.refit_variance(scores))
         return pd.DataFrame(rows)

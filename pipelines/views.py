@@ -5,14 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from turnprobe.extract.frames import GRACE_FRAMES, Floats, Ints
+from turnprobe.extract.frames import Floats, Ints
 from turnprobe.pipelines.audit_store import PREFIXES, known_delays, read_causally
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
 from turnprobe.probes.design import Design
-from turnprobe.probes.labels import MAIN_COLLAR, Frames
+from turnprobe.probes.labels import MAIN_COLLAR
+from turnprobe.probes.sampling import has_grace, sampled_frames
 
 OFFLINE, DELAYED, SAMPLED = "offline", "delayed", "sampled"
 
@@ -40,12 +41,9 @@ class View:
     def design(self) -> Design:
         whole, frames = self.study.design, self.study.design.frames
         if self.kind == SAMPLED and self.study.audit:
-            cuts, lengths = np.unique(frames.cut[self.rows], return_counts=True)
-            scored, positions = self.study.audit.sample["scored"].to_numpy(), frames.position[self.rows]
-            return whole.over(Frames(lengths, frames.turn_ends[cuts], frames.cut_speakers[cuts], scored, positions))
+            return whole.over(sampled_frames(frames, self.rows, self.study.audit.sample["scored"].to_numpy()))
         if self.kind == DELAYED:
-            # A cut's last frame has met the end of the file, which a live system never does.
-            return whole.over(replace(frames, scored=frames.position < frames.cut_lengths[frames.cut] - GRACE_FRAMES))
+            return whole.over(replace(frames, scored=has_grace(frames)))
         return whole
 
     def has_collar(self, collar: str) -> bool:

@@ -70,6 +70,7 @@ def test_a_countdown_to_the_files_end_is_exposed(audited):
     tables = pipelines.probe(audited, only="curve,audit,baselines", encoders="countdown,fbank", **QUICK)
     checks = tables["audit"].set_index(["encoder", "check"])["value"]
     assert min(checks["countdown", "placebo_auc"], checks["countdown", "sample_auc"]) > 0.98
+    assert checks["countdown", "sample_gain"] < 0.02
     assert checks["fbank", "placebo_auc"] < 0.65
     assert checks["countdown", "causal_auc"] == approx(checks["elapsed", "causal_auc"], abs=0.002)
     assert checks["elapsed", "causal_auc"] == approx(

@@ -49,21 +49,28 @@ def readings_side_by_side(results: Results, added: str) -> Drawing | None:
     if len(readings) < 2:
         return None
     figure = style.new_figure(3.5)
-    panels = figure.subplots(1, 2, sharey=True)
-    for axes, (quantity, title) in zip(panels, (("gain", "gain"), ("gain_corrected", "corrected gain")), strict=True):
-        for reading in readings:
-            rows = where(with_main_detector(results.main_rows(added, reading)), metric="bits", quantity=quantity)
-            style.draw_by_depth(axes, results, rows, dashed=reading == "offline")
-        style.label_depths(axes, results, rows)
+    streaming, offline = (
+        where(with_main_detector(results.main_rows(added, reading)), metric="bits", quantity="gain_corrected")
+        for reading in readings
+    )
+    same_frames = results.rows("audit", check="sample_gain") if added == "prosody" else offline[:0]
+    rivals = {"against the offline reading of all frames": offline}
+    if len(same_frames):
+        rivals["against the offline reading of the same few frames"] = same_frames
+    panels = figure.subplots(1, len(rivals), sharey=True, squeeze=False)[0]
+    for axes, (title, rows) in zip(panels, rivals.items(), strict=True):
+        style.draw_by_depth(axes, results, streaming)
+        style.draw_by_depth(axes, results, rows, dashed=True)
+        style.label_depths(axes, results, offline)
         axes.axhline(0, color=style.GREY, lw=0.8, zorder=0)
         axes.set_title(title)
-    panels[0].set_ylabel("bits per frame")
-    style.legend(figure, results, rows, solid="streaming", dashed="offline")
+    panels[0].set_ylabel("corrected gain (bits per frame)")
+    style.legend(figure, results, offline, solid="streaming", dashed="offline")
     return Drawing(
         "readings",
         figure,
-        f"Where the solid line stays above 0 and the dashed one does not, {added} only looked redundant because the "
-        "encoder had seen the future.",
+        f"Where the solid line lies above the dashed one, {added} is worth more once the future is hidden"
+        + (", and the right panel shows how much of that holds at equal sample size." if len(same_frames) else "."),
     )
 
 

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from turnprobe.extract.frames import Floats
@@ -19,9 +18,10 @@ from turnprobe.probes.design import Design
 from turnprobe.probes.labels import MAIN_COLLAR
 
 _ELAPSED = "elapsed"
-_CHECKS = ("lookahead_ms", "placebo_auc", "causal_auc", "sample_auc")
+_CHECKS = ("lookahead_ms", "placebo_auc", "causal_auc", "sample_auc", "sample_gain")
+_PROSODY = Source.of_layer("prosody", "0")
 
-Loaded = tuple[Design, list[Floats], bool]  # the design, the input, and whether it gets the clock
+Loaded = tuple[Design, list[Floats], Floats | None, bool]  # what is held, what is added, and whether there is a clock
 
 
 def plan(study: Study, request: Request) -> list[Job]:
@@ -35,7 +35,9 @@ def plan(study: Study, request: Request) -> list[Job]:
             names = {"encoder": layer.stream if layer else _ELAPSED, "layer": layer.layer if layer else "0"}
             order = [*(study.place(layer) if layer else [False, "", 0]), number]
             key = study.key("audit", [layer] if layer else [], order, **names, check=check, _view="audited")
-            if study.parts.has(key) or not view or (check == "sample_auc" and not layer):
+            if study.parts.has(key) or not view or (check.startswith("sample") and not layer):
+                continue
+            if check == "sample_gain" and (view != SAMPLED or not study.cache.holds("prosody")):
                 continue
             if check == "lookahead_ms":
                 if layer and (reach := study.audit.lookahead_ms(layer.stream, layer.layer)) is not None:
@@ -61,21 +63,26 @@ def _design(study: Study, view: str, layer: Source | None) -> Design | None:
 def _load(study: Study, check: str, view: str, layer: Source | None) -> Loaded:
     design = _design(study, view, layer) or study.design
     if layer is None:
-        return design, [], True
+        return design, [], None, True
     if placebo := view == PLACEBO and study.audit and study.audit.part(PLACEBO):
-        return design, [layer.read(placebo)], False
+        return design, [layer.read(placebo)], None, False
     own, sources = study_view(study, view), (layer, *study.given)
     held = [own.read(s) if check == "causal_auc" else s.read(study.cache)[own.rows] for s in sources]
-    return design, held, design.protocol.gives_clock
+    added = _PROSODY.read(study.cache)[own.rows] if check == "sample_gain" else None
+    return design, held, added, design.protocol.gives_clock
 
 
 def _fit(split: int, loaded: Loaded) -> Outcome:
-    design, held, clock = loaded
-    inputs = Inputs(design, design.splits[split], held, None, clock)
-    return Family(inputs, make_detector("logistic", design), MAIN_COLLAR, column_sets=()).outcome()
+    design, held, added, clock = loaded
+    inputs, column_sets = Inputs(design, design.splits[split], held, added, clock), [slice(None)] * (added is not None)
+    return Family(inputs, make_detector("logistic", design), MAIN_COLLAR, column_sets).outcome()
 
 
 def _finish(study: Study, key: Key, view: str, layer: Source | None, by_split: list[Outcome]) -> None:
-    panel = Panel(_design(study, view, layer) or study.design)
-    draws = panel.scorer(MAIN_COLLAR).auc(np.concatenate([own.logits[0] for own in by_split]))
-    study.parts.save(key, audit=pd.DataFrame([panel.interval(draws)]))
+    panel, outcome = Panel(_design(study, view, layer) or study.design), Outcome.join(by_split)
+    if key.columns["check"] == "sample_gain":
+        gains = panel.comparison_table(outcome, MAIN_COLLAR, ("bits",))
+        table = gains[gains["quantity"] == "gain_corrected"].drop(columns=["metric", "quantity"])
+    else:
+        table = pd.DataFrame([panel.interval(panel.scorer(MAIN_COLLAR).auc(outcome.logits[0]))])
+    study.parts.save(key, audit=table)

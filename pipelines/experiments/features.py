@@ -79,7 +79,7 @@ def scan_table(panel: Panel, collar: str, names: list[str], by_split: list[list[
             for span in (slice(draws), slice(draws, None))
         )
         # Five shifts say little about one feature's luck of fitting, and 41 times five say enough.
-        refit_variance = float(np.mean([scores.refit_variance() for scores in resampled]))
+        refit_variance = float(np.mean([panel.refit_variance(scores) for scores in resampled]))
         for name, scores, jackknife in zip(names, resampled, left_out, strict=True):
             for row in panel.gain_rows(scores, refit_variance):
                 if row["quantity"] in _TESTED:
