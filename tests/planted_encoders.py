@@ -36,3 +36,10 @@ def too_fast(samples):
 
 
 too_fast.frame_rate = 50
+
+
+def mute(samples):
+    return np.zeros((len(samples) // 320, 3))
+
+
+mute.frame_rate = 50
