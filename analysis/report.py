@@ -75,6 +75,7 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
                     summaries.collar_summary(results, added, reading),
                     suffix=_suffix(added, reading),
                 )
+        page.add("By group", curves.gain_by_group(results), *summaries.group_summaries(results))
         page.add("Baselines", summaries.baseline_summary(results))
         page.add(
             "How much prosody each layer holds",

@@ -33,14 +33,7 @@ def curve_summary(results: Results, added: str, reading: str) -> Summary:
     detector = curve["detector"].iloc[0]
     rows = []
     for encoder, layer in layers_of(curve):
-        own = where(curve, encoder=encoder, layer=layer).set_index(["metric", "quantity"])
-        row = {
-            "encoder": encoder,
-            "layer": layer,
-            "AUC alone": f"{own.at[('auc', 'alone'), 'value']:.4f}",
-            "gain": with_interval(own.loc[("bits", "gain")]),
-            "corrected gain": with_interval(own.loc[("bits", "gain_corrected")]),
-        }
+        row = {"encoder": encoder, "layer": layer} | _gain_cells(where(curve, encoder=encoder, layer=layer))
         for verdict in results.rows(
             "verdicts", encoder=encoder, layer=layer, added=added, reading=reading
         ).itertuples():
@@ -205,3 +198,26 @@ def endpoint_summary(results: Results) -> Summary | None:
     if table.shape[1] < 5 or (table == "").any(axis=None):
         caption += " Points that the tails or the number of pauses cannot support are left out."
     return Summary(caption, table)
+
+
+def group_summaries(results: Results) -> Iterator[Summary]:
+    groups = with_main_detector(results.rows("groups"))
+    for (by, added, reading), table in groups.groupby(["by", "added", "reading"], sort=False) if len(groups) else ():
+        rows = []
+        for (group, encoder, layer), own in table.groupby(["group", "encoder", "layer"], sort=False):
+            names = {"group": group, "speakers": str(own["speakers"].iloc[0]), "input": layer_name(encoder, layer)}
+            rows.append(names | _gain_cells(own))
+        caption = (
+            f"What {added} adds in bits, by {by} ({reading}). The detectors are those fitted on all groups. "
+            "Groups of under 3 reported speakers are left out."
+        )
+        yield Summary(caption, pd.DataFrame(rows).sort_values("group", kind="stable"))
+
+
+def _gain_cells(rows: pd.DataFrame) -> dict[str, str]:
+    values = rows.set_index(["metric", "quantity"])
+    return {
+        "AUC alone": f"{values.at[('auc', 'alone'), 'value']:.4f}",
+        "gain": with_interval(values.loc[("bits", "gain")]),
+        "corrected gain": with_interval(values.loc[("bits", "gain_corrected")]),
+    }

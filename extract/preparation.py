@@ -10,6 +10,7 @@ from turnprobe.extract.audio import Audio, at_model_rate
 from turnprobe.extract.frames import FRAME_RATE, SAMPLE_RATE, Floats, pool_mean
 from turnprobe.extract.layout import CONTOURS
 from turnprobe.extract.prosody.bank import Prosody, prosody_bank
+from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.prosody.windows import ROW_RATE
 
 
@@ -24,6 +25,7 @@ class Order:
     end: float
     grid_frames: int
     streams: Collection[str]
+    pitch: PitchRange
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,11 @@ def warm_up() -> None:
 
 def _prepare(order: Order) -> Prepared:
     native = order.audio.read(order.start, order.end)[:, order.channel]
-    return Prepared(order, *base_streams(native, order.audio.rate, order.grid_frames, order.streams))
+    return Prepared(order, *base_streams(native, order.audio.rate, order.grid_frames, order.streams, order.pitch))
 
 
 def base_streams(
-    native: Floats, rate: int, grid_frames: int, names: Collection[str]
+    native: Floats, rate: int, grid_frames: int, names: Collection[str], pitch: PitchRange
 ) -> tuple[Floats, dict[str, Floats]]:
     """Return one channel at 16 kHz, and the named streams of it on the grid."""
     samples = at_model_rate(native, rate)
@@ -56,7 +58,7 @@ def base_streams(
     if "fbank" in names:
         streams["fbank"] = pool_mean(fbank.fbank(samples), fbank.TIMING, grid_frames)
     if "prosody" in names or CONTOURS in names:
-        prosody = prosody_bank(native, rate)
+        prosody = prosody_bank(native, rate, pitch)
         streams["prosody"] = prosody.pooled(grid_frames)
         streams[CONTOURS] = _contours(samples, prosody, grid_frames)
     return samples, {name: streams[name] for name in names}

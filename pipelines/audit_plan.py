@@ -8,6 +8,7 @@ from turnprobe.extract.frames import FRAME_RATE, GRACE_FRAMES, Ints, frame_known
 from turnprobe.probes.endpointing import DELAYS, LONGEST_TIMEOUT
 from turnprobe.probes.labels import GUARD_FRAMES, MAIN_COLLAR
 
+_TIMED = ["cut", "speaker", "start", "turn_end", "end"]
 _TAILS_LONG_ENOUGH = 0.75
 _MOST_PAUSE_IN_A_FAKE_TAIL = 0.25
 _ROUNDING = 1e-6
@@ -25,7 +26,7 @@ def endpoint_pauses(cache: Cache, chosen: Ints) -> tuple[pd.DataFrame, Ints, flo
 
     A final pause has an infinite `length`. Only turns whose tail outlasts the time-out are taken.
     """
-    cuts = cache.cuts.iloc[chosen].reset_index(names="number")
+    cuts = cache.cuts[_TIMED].iloc[chosen].reset_index(names="number")
     tails = cuts["end"] - cuts["turn_end"] + _ROUNDING
     timeout = min(int(100 * np.quantile(tails, 1 - _TAILS_LONG_ENOUGH, method="lower")) / 100, LONGEST_TIMEOUT)
     cuts = cuts[tails >= timeout]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from turnprobe.extract import cache_writer
 from turnprobe.extract.cache import Cache
+from turnprobe.extract.corpus.library import ReadSettings
 from turnprobe.extract.corpus.model import Corpus, Findings
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.errors import UserError
@@ -109,7 +110,8 @@ def _same_corpus(cache: Cache, moved_to: PathLike | None) -> Corpus:
     path = as_path(moved_to or cache.attributes.get("corpus_location", cache.attributes["corpus"]["path"]))
     if not path.exists():
         raise UserError(f"The audit needs the audio, and {path} is gone. Say where the corpus is now with --corpus.")
-    corpus = read_corpus(path, Findings(skip_errors=bool(cache.attributes["corpus"]["skipped"])))
+    findings = Findings(skip_errors=bool(cache.attributes["corpus"]["skipped"]))
+    corpus = read_corpus(path, findings, ReadSettings(**cache.attributes.get("reading", {})))
     if corpus_checksum(corpus) != cache.attributes["corpus_checksum"]:
         raise UserError(f"{path} is not the corpus that {cache.run} was extracted from. Give that one with --corpus.")
     return corpus

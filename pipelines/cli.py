@@ -22,7 +22,7 @@ def _option(text: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
-CorpusArgument = Annotated[Path, typer.Argument(help="A folder of audio with RTTM, a Kaldi folder, or a CSV.")]
+CorpusArgument = Annotated[Path, typer.Argument(help="A folder of audio, annotated or not, or a manifest or table.")]
 RunArgument = Annotated[Path, typer.Argument(help="The run's folder.")]
 Hdf5Argument = Annotated[Path, typer.Argument(help="An HDF5 file with a frames × dimensions dataset per cut.")]
 Layers = Annotated[list[str] | None, _option("Only these layers, as in 0,6,12.", metavar="LIST")]
@@ -31,6 +31,12 @@ Device = Annotated[str | None, _option("Default: cuda if there is one, else mps,
 Out = Annotated[Path | None, _option("Write results here instead of in RUN.", metavar="FOLDER")]
 Jobs = Annotated[int | None, _option("Cores to use. Default: all that this process may.")]
 SkipErrors = Annotated[bool, _option("Leave out faulty recordings, and list them.", "--skip-errors")]
+Annotations = Annotated[Path | None, _option("Where the annotations are, if not in CORPUS.", metavar="PATH")]
+Tiers = Annotated[list[str] | None, _option("The tiers that are speech, as names or patterns.", metavar="LIST")]
+SilenceLabels = Annotated[list[str] | None, _option("More labels that mean silence.", metavar="LIST")]
+MetadataFile = Annotated[Path | None, _option("A table by recording and speaker, with person or more.", metavar="FILE")]
+PitchFloor = Annotated[float | None, _option("The lowest pitch, in Hz. Default: 60.")]
+PitchCeiling = Annotated[float | None, _option("The highest pitch, in Hz. Default: 500.")]
 Limit = Annotated[int | None, _option("Take a seeded sample of this many cuts, spread over speakers.")]
 Target = Annotated[str | None, _option("Take cuts from one side only: a speaker, or a channel from 0.")]
 SpeakerScope = Annotated[str | None, _option("Where a name means one person.", metavar="auto|recording|corpus")]
@@ -66,6 +72,11 @@ def demo(
 def cuts(
     corpus: CorpusArgument,
     audio: Annotated[Path | None, _option("Also write each cut as a WAV here.", metavar="FOLDER")] = None,
+    textgrid: Annotated[Path | None, _option("Also write the turns as TextGrids here.", metavar="FOLDER")] = None,
+    annotations: Annotations = None,
+    tiers: Tiers = None,
+    silence_labels: SilenceLabels = None,
+    metadata: MetadataFile = None,
     limit: Limit = None,
     target: Target = None,
     speaker_scope: SpeakerScope = None,
@@ -75,6 +86,7 @@ def cuts(
     backchannel: Backchannel = None,
     backchannel_pause: BackchannelPause = None,
     skip_errors: SkipErrors = False,
+    overwrite: Overwrite = False,
     jobs: Jobs = None,
 ) -> None:
     """List what extract would take, as CSV. Loads no encoder."""
@@ -104,6 +116,10 @@ def extract(
     precision: Annotated[
         str | None, _option("auto is the fastest that stays true to float32.", metavar="auto|float32|bfloat16|float16")
     ] = None,
+    annotations: Annotations = None,
+    tiers: Tiers = None,
+    silence_labels: SilenceLabels = None,
+    metadata: MetadataFile = None,
     limit: Limit = None,
     target: Target = None,
     speaker_scope: SpeakerScope = None,
@@ -112,6 +128,8 @@ def extract(
     lapse: Lapse = None,
     backchannel: Backchannel = None,
     backchannel_pause: BackchannelPause = None,
+    pitch_floor: PitchFloor = None,
+    pitch_ceiling: PitchCeiling = None,
     skip_errors: SkipErrors = False,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
@@ -154,6 +172,7 @@ def probe(
         list[str] | None, _option("What to add, such as prosody/pitch. Default: prosody.", metavar="STREAM[:LAYER]")
     ] = None,
     given: Annotated[list[str] | None, _option("What both inputs get, such as prosody/vad.", metavar="STREAM")] = None,
+    by: Annotated[list[str] | None, _option("Also give the curve for each value of this.", metavar="COLUMN")] = None,
     protocol: Annotated[str | None, _option("Default: strict.", metavar="strict|paper")] = None,
     seed: Annotated[int | None, _option("Seeds splits, shifts and draws. Default: 0.")] = None,
     out: Out = None,
@@ -227,11 +246,13 @@ def prosody(
     audio: Annotated[Path, typer.Argument(help="An audio file.")],
     output: Annotated[Path | None, _option("Default: stdout.", "--output", "-o", metavar="FILE.csv")] = None,
     channel: Annotated[int | None, _option("Counted from 0. Default: 0.")] = None,
+    pitch_floor: PitchFloor = None,
+    pitch_ceiling: PitchCeiling = None,
 ) -> None:
     """Compute time, f0_hz and the 41 causal prosody features, 100 rows a second."""
+    table = pipelines.prosody(**_given(locals()))
     from turnprobe.pipelines.printing import print_csv
 
-    table = pipelines.prosody(audio, output, channel=channel)
     if output is None:
         print_csv(table)
 

@@ -1,83 +1,128 @@
 """`turnprobe cuts`: what `extract` would take."""
 
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, get_args
 
 import pandas as pd
 import soundfile
 
 from turnprobe.extract.audio import at_model_rate
-from turnprobe.extract.corpus.cuts import Cut, CutSettings, Cutter, Snap, cut_table
-from turnprobe.extract.corpus.model import Corpus, Findings
+from turnprobe.extract.corpus.choosing import safe_name
+from turnprobe.extract.corpus.cuts import CUT_COLUMNS, CutSettings, Cutter, Snap, cut_table
+from turnprobe.extract.corpus.formats.turn_files import audio_cell, write_textgrid
+from turnprobe.extract.corpus.library import ReadSettings
+from turnprobe.extract.corpus.metadata import Metadata
+from turnprobe.extract.corpus.model import Corpus, Cut, Findings
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.corpus.speakers import Scope
 from turnprobe.extract.corpus.turns import TurnRules
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE
 from turnprobe.pipelines.console import progress, say
-from turnprobe.pipelines.options import job_count, require_choice
-from turnprobe.pipelines.run_folder import PathLike, as_path
+from turnprobe.pipelines.options import Names, job_count, listed, require_choice
+from turnprobe.pipelines.run_folder import PathLike, as_path, refuse_foreign
+
+
+@dataclass(frozen=True)
+class CorpusOptions:
+    reading: ReadSettings
+    cutting: CutSettings
+    metadata: Metadata | None
+
+    @classmethod
+    def of(
+        cls,
+        annotations: PathLike | None = None,
+        tiers: Names = None,
+        silence_labels: Names = None,
+        metadata: PathLike | None = None,
+        limit: int | None = None,
+        target: str | int | None = None,
+        speaker_scope: Scope = "auto",
+        snap: Snap = "auto",
+        **rules: float,
+    ) -> "CorpusOptions":
+        require_choice("speaker-scope", speaker_scope, get_args(Scope))
+        require_choice("snap", snap, get_args(Snap))
+        folder = str(as_path(annotations).absolute()) if annotations else None
+        return cls(
+            ReadSettings(folder, tuple(listed(tiers)), tuple(listed(silence_labels))),
+            CutSettings(TurnRules(**rules), speaker_scope, snap, None if target is None else str(target), limit),
+            Metadata.read(as_path(metadata), [*CUT_COLUMNS, "frames", "audio", "row"]) if metadata else None,
+        )
 
 
 def cuts(
     corpus: PathLike,
     *,
     audio: PathLike | None = None,
+    textgrid: PathLike | None = None,
     skip_errors: bool = False,
+    overwrite: bool = False,
     jobs: int | None = None,
-    **cut_options: Any,
+    **corpus_options: Any,
 ) -> pd.DataFrame:
-    """Return a row per cut, and with `audio` write each as a 16 kHz WAV in that folder.
+    """Return a row per cut. `audio` and `textgrid` are folders for a WAV per cut and a TextGrid per recording.
 
-    `cut_options` are `limit`, `target`, `speaker_scope`, `snap`, `tail`, `lapse`, `backchannel` and
-    `backchannel_pause`.
+    `corpus_options` are those of `CorpusOptions.of`, and the fields of `TurnRules`.
     """
-    settings = cut_settings(**cut_options)
-    findings = Findings(skip_errors)
-    source = read_corpus(as_path(corpus), findings)
-    taken = take_cuts(source, settings, findings, job_count(jobs), decode=skip_errors)
+    options, findings = CorpusOptions.of(**corpus_options), Findings(skip_errors)
+    source = read_corpus(as_path(corpus), findings, options.reading)
+    taken = take_cuts(source, options, findings, job_count(jobs), decode=skip_errors)
+    if textgrid is not None:
+        _write_textgrids(source, taken, as_path(textgrid), overwrite)
     if audio is not None:
-        _write_audio(source, taken, audio)
-    return cut_table(taken)
+        _write_audio(source, taken, as_path(audio))
+    table = cut_table(taken, options.metadata)
+    return table.assign(audio=table["recording"].map({r.name: audio_cell(r.audio) for r in source.recordings}))
 
 
-def cut_settings(
-    limit: int | None = None,
-    target: str | int | None = None,
-    speaker_scope: Scope = "auto",
-    snap: Snap = "auto",
-    **rules: float,
-) -> CutSettings:
-    require_choice("speaker-scope", speaker_scope, get_args(Scope))
-    require_choice("snap", snap, get_args(Snap))
-    return CutSettings(TurnRules(**rules), speaker_scope, snap, None if target is None else str(target), limit)
-
-
-def take_cuts(corpus: Corpus, settings: CutSettings, findings: Findings, jobs: int, decode: bool) -> list[Cut]:
+def take_cuts(corpus: Corpus, options: CorpusOptions, findings: Findings, jobs: int, decode: bool) -> list[Cut]:
     """Find the cuts, and say what was decided and left out."""
-    taken = Cutter(corpus, settings, findings, jobs, progress).cuts(decode)
+    taken = Cutter(corpus, options.cutting, findings, jobs, progress, options.metadata).cuts(decode)
     for decision in findings.decisions:
         say(decision)
     for recording, fault in findings.skipped.items():
         say(f"Skipped {recording}: {fault}")
     for reason, count in (+findings.left_out).most_common():
-        say(f"Left out {count} {'turn' if count == 1 else 'turns'} that {reason}.")
+        say(f"Left out {_counted(count, 'turn')} that {reason}.")
     if not taken:
-        raise UserError("No turn of this corpus gives a cut. See above for why each was left out.")
-    minutes = sum(cut.end - cut.start for cut in taken) / 60
+        reasons = ", or ".join(+findings.left_out) or "held no speech"
+        raise UserError(f"{corpus.format}: no turn gives a cut, as each {reasons}. Give recordings with whole turns.")
+    hours = sum(cut.end - cut.start for cut in taken) / 3600
+    speakers, recordings = {cut.speaker for cut in taken}, {cut.recording for cut in taken}
     say(
-        f"{corpus.format}: {len(taken):,} cuts by {len({cut.speaker for cut in taken}):,} speakers in "
-        f"{len({cut.recording for cut in taken}):,} recordings, {minutes:,.1f} minutes."
+        f"{corpus.format}: {_counted(len(taken), 'turn')} by {_counted(len(speakers), 'speaker')} in "
+        f"{_counted(len(recordings), 'recording')}, {hours:,.2f} hours of cuts."
     )
     return taken
 
 
-def _write_audio(corpus: Corpus, taken: list[Cut], folder: PathLike) -> None:
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _write_textgrids(corpus: Corpus, taken: list[Cut], folder: Path, overwrite: bool) -> None:
+    by_recording = defaultdict(list)
+    for cut in taken:
+        by_recording[cut.recording].append(cut)
+    paths = {name: folder / f"{safe_name(name)}.TextGrid" for name in by_recording}
+    if not overwrite:  # They may be annotations, or hold corrections.
+        refuse_foreign(paths.values())
+    folder.mkdir(parents=True, exist_ok=True)
+    for recording in (own for own in corpus.recordings if own.name in paths):
+        write_textgrid(paths[recording.name], recording, by_recording[recording.name])
+
+
+def _write_audio(corpus: Corpus, taken: list[Cut], folder: Path) -> None:
     files = {recording.name: recording.audio for recording in corpus.recordings}
-    as_path(folder).mkdir(parents=True, exist_ok=True)
-    paths = [as_path(folder) / f"{cut.cut}.wav" for cut in taken]
-    sources = {audio.path.resolve() for audio in files.values()}
+    paths = [folder / f"{cut.cut}.wav" for cut in taken]
+    sources = {path.resolve() for audio in files.values() for path in audio.paths}
     if clash := next((path for path in paths if path.resolve() in sources), None):
         raise UserError(f"{clash} is the corpus's own audio. Give --audio another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
     for cut, path in zip(taken, paths, strict=True):
         audio = files[cut.recording]
         samples = at_model_rate(audio.read(cut.start, cut.end)[:, cut.channel], audio.rate)

@@ -16,6 +16,7 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Floats, frame_at, frame_known_at, sample_at, seconds_needed
 from turnprobe.extract.layout import BASE_STREAMS
 from turnprobe.extract.preparation import base_streams
+from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.vad import ONSET_PADDING, SHORTEST_SPEECH_MS, LiveVad
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.console import progress
@@ -122,8 +123,9 @@ class LiveDetector:
 def _frame_reader(settings: dict[str, Any], device: str | None) -> Callable[[Floats, int, int], Floats]:
     """Return a function from the audio heard so far, its rate and a frame, to what the cache would hold for it."""
     stream, layer = settings["stream"], settings["layer"]
+    pitch = PitchRange(**settings.get("pitch_range", {}))
     if stream in BASE_STREAMS:
-        return lambda heard, rate, frame: base_streams(heard, rate, frame + 1, [stream])[1][stream][frame]
+        return lambda heard, rate, frame: base_streams(heard, rate, frame + 1, [stream], pitch)[1][stream][frame]
 
     from turnprobe.extract.encoders.precision import Precision, choose_device, half_types
     from turnprobe.extract.encoders.protocol import stated_delays
@@ -137,7 +139,7 @@ def _frame_reader(settings: dict[str, Any], device: str | None) -> Callable[[Flo
     delays = (settings["streams_by_itself"] and stated_delays(encoder, layer, longest)) or [0] * longest
 
     def read(heard: Floats, rate: int, frame: int) -> Floats:
-        states = runner.encode_one(base_streams(heard, rate, frame + 1, [])[0], frame + 1)[layer]
+        states = runner.encode_one(base_streams(heard, rate, frame + 1, [], pitch)[0], frame + 1)[layer]
         return states[frame - delays[frame]] if delays[frame] <= frame else np.zeros_like(states[0])
 
     return read

@@ -123,8 +123,9 @@ def fill_cache(filler: Filler, requests: list[Request], device: str | None) -> N
     cache = filler.cache
     _require_room(filler, requests)
     for stream in filler.base:
+        pitch = {"pitch_range": cache.attributes["pitch_range"]} if stream == "prosody" else {}
         if not cache.holds(stream) or not cache.layers(stream):
-            cache_writer.create_stream(cache, stream, ["0"], {"columns": BASE_COLUMNS[stream]})
+            cache_writer.create_stream(cache, stream, ["0"], {"columns": BASE_COLUMNS[stream]} | pitch)
             cache_writer.create_layer(cache, stream, "0", len(BASE_COLUMNS[stream]), "float32")
     while requests:
         _encode(filler, requests.pop(0), device)

@@ -1,6 +1,7 @@
 """`turnprobe extract`: from a corpus to the cache."""
 
 import hashlib
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -11,17 +12,19 @@ import pandas as pd
 from turnprobe.extract import cache_writer
 from turnprobe.extract.audio import file_signature
 from turnprobe.extract.cache import Cache
-from turnprobe.extract.corpus.cuts import CutSettings, cut_table, pause_table
+from turnprobe.extract.corpus.cuts import cut_table, pause_table
 from turnprobe.extract.corpus.model import Corpus, Findings
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE
 from turnprobe.extract.layout import BASE_COLUMNS, CACHE_FOLDER, CUTS_FILE, PAUSES_FILE
+from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.synthetic.marker import is_synthetic
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.audit_store import remove_audit
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.cutting import cut_settings, take_cuts
+from turnprobe.pipelines.corpus_card import CARD, write_card
+from turnprobe.pipelines.cutting import CorpusOptions, take_cuts
 from turnprobe.pipelines.encoder_specs import parse_options, parse_specs
 from turnprobe.pipelines.encoding import Wish, fill_cache, forget_damage, requests_for
 from turnprobe.pipelines.filling import Filler
@@ -47,18 +50,30 @@ def extract(
     skip_errors: bool = False,
     overwrite: bool = False,
     jobs: int | None = None,
-    **cut_options: Any,
+    pitch_floor: float = PitchRange.pitch_floor,
+    pitch_ceiling: float = PitchRange.pitch_ceiling,
+    **corpus_options: Any,
 ) -> pd.DataFrame:
     """Cache `fbank`, `prosody` and each encoder's layers, resuming what is unfinished. Return the cuts.
 
-    `cut_options` are those of `cuts`.
+    `corpus_options` are those of `cuts`.
     """
-    run, cores, settings, specs = as_path(run), job_count(jobs), cut_settings(**cut_options), parse_specs(encoders)
+    run, cores, settings, specs = (
+        as_path(run),
+        job_count(jobs),
+        CorpusOptions.of(**corpus_options),
+        parse_specs(encoders),
+    )
     require_choice("precision", precision, PRECISIONS)
     options = parse_options(encoder_options)
     findings = Findings(skip_errors)
-    source = read_corpus(as_path(corpus), findings)
-    identity = {"cut_settings": _flat(settings), "corpus_checksum": corpus_checksum(source)}
+    source = read_corpus(as_path(corpus), findings, settings.reading)
+    pitch = asdict(PitchRange(pitch_floor, pitch_ceiling))
+    identity = {
+        "cut_settings": _flat(settings) | pitch,
+        "pitch_range": pitch,
+        "corpus_checksum": corpus_checksum(source),
+    }
 
     with run_folder.working_in(run, "extract"):
         cache = _agreeing_cache(run, identity, overwrite)
@@ -72,15 +87,18 @@ def extract(
             say(f"Warning: `probe` will refuse this run. {problem}")
 
         fill_cache(Filler(cache, source, cores, BASE_COLUMNS), requests, device)
-        cache_writer.update_cache(cache, {"corpus_location": str(as_path(corpus).absolute())})
+        whereabouts = {"corpus_location": str(as_path(corpus).absolute()), "reading": asdict(settings.reading)}
+        cache_writer.update_cache(cache, whereabouts)
+        write_card(cache)
         run_folder.record_cache(cache, run, versions=run_folder.versions(*_PACKAGES))
     say(f"{run} holds {', '.join(cache.streams())}.")
     return cache.cuts
 
 
-def _flat(settings: CutSettings) -> dict[str, Any]:
-    values = asdict(settings)
-    return values.pop("rules") | values
+def _flat(settings: CorpusOptions) -> dict[str, Any]:
+    values = asdict(settings.cutting)
+    described = settings.metadata and f"of checksum {zlib.crc32(repr(settings.metadata).encode()):08x}"
+    return values.pop("rules") | values | {"metadata": described}
 
 
 def corpus_checksum(corpus: Corpus) -> str:
@@ -88,16 +106,15 @@ def corpus_checksum(corpus: Corpus) -> str:
     digest = hashlib.sha256()
     for recording in corpus.recordings:
         segments = [(s.speaker, s.start, s.end, s.channel, s.text) for s in recording.segments]
-        digest.update(
-            repr((recording.name, file_signature(recording.audio.path), segments, recording.regions)).encode()
-        )
+        files = list(map(file_signature, recording.audio.paths))
+        digest.update(repr((recording.name, files, segments, recording.regions, recording.given)).encode())
     return digest.hexdigest()[:16]
 
 
 def _agreeing_cache(run: Path, identity: dict[str, Any], overwrite: bool) -> Cache | None:
     """Return the run's cache if it was made from the same cuts, and None if a new one is needed."""
     if not (run / CACHE_FOLDER).exists() and not overwrite:
-        own_files = [run / name for name in (run_folder.MANIFEST, run_folder.PARTS, CUTS_FILE, PAUSES_FILE)]
+        own_files = [run / name for name in (run_folder.MANIFEST, run_folder.PARTS, CUTS_FILE, PAUSES_FILE, CARD)]
         run_folder.refuse_foreign(own_files + run_folder.output_paths(run))
     if not (run / CACHE_FOLDER / "zarr.json").is_file():
         return None
@@ -124,7 +141,7 @@ def _agreeing_cache(run: Path, identity: dict[str, Any], overwrite: bool) -> Cac
 def _start_cache(
     run: Path,
     corpus: Corpus,
-    settings: CutSettings,
+    settings: CorpusOptions,
     findings: Findings,
     cores: int,
     identity: dict[str, Any],
@@ -143,4 +160,6 @@ def _start_cache(
     run_folder.remove_results(run)
     remove_audit(run)
     (run / run_folder.MANIFEST).unlink(missing_ok=True)
-    return cache_writer.create_cache(run, cut_table(cuts), pause_table(cuts), identity | {"corpus": description})
+    return cache_writer.create_cache(
+        run, cut_table(cuts, settings.metadata), pause_table(cuts), identity | {"corpus": description}
+    )

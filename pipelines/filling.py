@@ -12,6 +12,7 @@ from turnprobe.extract.corpus.model import Corpus
 from turnprobe.extract.frames import Floats, frame_at
 from turnprobe.extract.parallel import map_ahead
 from turnprobe.extract.preparation import Order, Prepared, prepare, warm_up
+from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.pipelines.console import progress, say
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Filler:
         self._audio = {recording.name: recording.audio for recording in corpus.recordings}
         self._cuts = cache.cuts.to_dict("records")
         self.title = ""
+        self._pitch = PitchRange(**cache.attributes.get("pitch_range", {}))
         self._warming: Future[object] | None = None
 
     def start_workers(self, beside_cpu_encoder: bool = False) -> None:
@@ -101,5 +103,12 @@ class Filler:
         cut = self._cuts[row]
         audio = self._audio[cut["recording"]]
         return Order(
-            row, audio, cut["channel"], cut["start"], cut["end"], frame_at(cut["end"] - cut["start"]), tuple(streams)
+            row,
+            audio,
+            cut["channel"],
+            cut["start"],
+            cut["end"],
+            frame_at(cut["end"] - cut["start"]),
+            tuple(streams),
+            self._pitch,
         )

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from turnprobe.analysis.summaries import Summary, curve_summary, endpoint_summary, group_summaries
+from turnprobe.analysis.tables import Results
 from turnprobe.extract.cache import Cache
 from turnprobe.pipelines.audit_store import Audit
 from turnprobe.pipelines.run_folder import REPORT, as_path, csv_text, size_text, table_paths
@@ -14,16 +16,19 @@ def print_csv(table: pd.DataFrame) -> None:
 
 
 def print_curve(tables: dict[str, pd.DataFrame]) -> None:
-    from turnprobe.analysis.summaries import curve_summary
-    from turnprobe.analysis.tables import Results
-
     if "curve" not in tables:
         return
     results = Results(tables)
     for added in results.added_streams():
         for reading in results.readings(added):
             summary = curve_summary(results, added, reading)
-            print(f"\n{summary.caption}\n{summary.rows.to_string(index=False)}\n", flush=True)
+            _print_summary(summary)
+    for summary in group_summaries(results):
+        _print_summary(summary)
+
+
+def _print_summary(summary: Summary) -> None:
+    print(f"\n{summary.caption}\n{summary.rows.to_string(index=False)}\n", flush=True)
 
 
 def print_lookahead(table: pd.DataFrame) -> None:
@@ -34,11 +39,8 @@ def print_lookahead(table: pd.DataFrame) -> None:
 
 
 def print_endpointing(tables: dict[str, pd.DataFrame]) -> None:
-    from turnprobe.analysis.summaries import endpoint_summary
-    from turnprobe.analysis.tables import Results
-
     if summary := endpoint_summary(Results(tables)):
-        print(f"\n{summary.caption}\n{summary.rows.to_string(index=False)}\n", flush=True)
+        _print_summary(summary)
 
 
 def print_report_path(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,7 @@ from turnprobe.pipelines.console import say
 from turnprobe.pipelines.experiments import baselines, checks, curve, features, reconstruction, selection, similarity
 from turnprobe.pipelines.options import Names, listed, require_choice
 from turnprobe.pipelines.reporting import write_report
-from turnprobe.pipelines.request import Request
+from turnprobe.pipelines.request import Request, group_columns
 from turnprobe.pipelines.results import publish
 from turnprobe.pipelines.run_folder import MANIFEST, PathLike, as_path, read_json
 from turnprobe.pipelines.scheduling import scheduler_for
@@ -48,6 +49,7 @@ def probe(
     collars: Names = None,
     add: Names = None,
     given: Names = None,
+    by: Names = None,
     protocol: str = "strict",
     seed: int = 0,
     out: PathLike | None = None,
@@ -65,6 +67,7 @@ def probe(
     held = tuple(Source.parse(cache, text) for text in sorted(listed(given)))
     study = Study(cache.run.absolute(), as_path(out or run).absolute(), seed, protocol, held)
     request = Request.read(cache, only, encoders, layers, detectors, collars, add)
+    request = replace(request, by=group_columns(cache, by))
     for source in (*request.layers, *request.added, *held):
         cache.require_finished(source.stream, source.layer)
     panel = Panel(study.design)

@@ -6,12 +6,14 @@ import pandas as pd
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.prosody.bank import TIMING, prosody_bank
-from turnprobe.extract.prosody.names import FEATURES
+from turnprobe.extract.prosody.names import FEATURES, PitchRange
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.run_folder import PathLike, as_path, write_csv
 
 
-def prosody(audio: PathLike, output: PathLike | None = None, *, channel: int | None = None) -> pd.DataFrame:
+def prosody(
+    audio: PathLike, output: PathLike | None = None, *, channel: int | None = None, **pitch_range: float
+) -> pd.DataFrame:
     """Return 100 rows a second of `time`, `f0_hz` (0 if unvoiced) and the 41 features; write them to `output`."""
     file = Audio.open(as_path(audio))
     if channel is None and file.channels > 1:
@@ -20,7 +22,7 @@ def prosody(audio: PathLike, output: PathLike | None = None, *, channel: int | N
         raise UserError(f"{file.path} has no channel {channel}. Give --channel from 0 to {file.channels - 1}.")
     if output is not None and as_path(output).resolve() == file.path.resolve():
         raise UserError(f"{output} is the audio itself. Give -o a CSV file.")
-    bank = prosody_bank(file.read()[:, channel or 0], file.rate)
+    bank = prosody_bank(file.read()[:, channel or 0], file.rate, PitchRange(**pitch_range))
     leading = {"time": TIMING.centres(len(bank.f0_hz)).round(3), "f0_hz": bank.f0_hz.astype(np.float32)}
     table = pd.DataFrame(leading).join(pd.DataFrame(bank.features + 0, columns=FEATURES))
     if output is not None:

@@ -13,6 +13,7 @@ PARTS = ("curve", "audit", "baselines", "reconstruction", "features", "selection
 
 _ALL_COLLARS = (MAIN_COLLAR, "5", "15", AFTER)
 _WIDEST_COLLAR = 100
+_MOST_GROUPS = 30
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Request:
     collars: list[str]
     layers: list[Source]
     added: list[Source]
+    by: tuple[str, ...] = ()
 
     @classmethod
     def read(
@@ -58,6 +60,17 @@ class Request:
         """Return where the scan and selection run: each encoder's last layer, or with `--only` all that were named."""
         encoders = [layer for layer in layers if layer.stream != "fbank" or self.encoders] or layers
         return encoders if part in self.only and self.layer_names else last_layers(encoders)
+
+
+def group_columns(cache: Cache, by: Names) -> tuple[str, ...]:
+    choices = [column for column in cache.cuts if cache.cuts[column].nunique() <= _MOST_GROUPS]
+    for column in listed(by):
+        if column not in choices:
+            raise UserError(
+                f"--by {column} is not a column of the cuts with at most {_MOST_GROUPS} values. Choose from "
+                f"{', '.join(choices) or 'none'}, or add one with `turnprobe extract --metadata`."
+            )
+    return tuple(listed(by))
 
 
 def last_layers(layers: list[Source]) -> list[Source]:

@@ -31,6 +31,7 @@ STUDY, DRAWN = "study.json", "drawn.json"  # in PARTS: the settings of its rows,
 TABLES = (
     "curve", "verdicts", "layers", "penalties", "baselines", "reconstruction", "features", "selection", "agreement",
     "refit", "similarity", "example", "audit", "endpointing", "operating_points", "pause_lengths",
+    "groups",
 )  # fmt: skip
 
 _FORMULA_START = r"^(?=[=+@\t\r-])"

@@ -69,3 +69,25 @@ def bits_by_depth(results: Results, added: str, reading: str) -> Drawing:
         f"Where the solid line lies above the dashed one, {added} brings timing that the layer lacks; the lower row is "
         "that difference, and bands are 95% intervals over speakers.",
     )
+
+
+def gain_by_group(results: Results) -> Drawing | None:
+    rows = with_main_detector(results.rows("groups", metric="bits", quantity="gain_corrected"))
+    if rows.empty:
+        return None
+    rows = where(rows, added=rows["added"].iloc[0])
+    rows = where(rows, reading=(reading := rows["reading"].max()))
+    groups = list(rows.groupby(["by", "group"]))
+    columns = min(len(groups), 3)
+    lines = -(-len(groups) // columns)
+    figure = style.new_figure(0.6 + 2.6 * lines)
+    for number, ((by, group), own) in enumerate(groups, start=1):
+        axes = figure.add_subplot(lines, columns, number, sharey=figure.axes[0] if number > 1 else None)
+        style.draw_by_depth(axes, results, own)
+        style.label_depths(axes, results, rows)
+        axes.axhline(0, color=style.GREY, lw=0.8, zorder=0)
+        axes.set_title(f"{by}: {group} ({own['speakers'].iloc[0]} speakers)")
+    figure.supylabel("corrected gain (bits per frame)", fontsize="medium")
+    style.legend(figure, results, rows)
+    caption = f"Each panel is the {reading} curve of one group; where their bands part, the groups differ."
+    return Drawing("groups", figure, caption)

@@ -1,12 +1,12 @@
 """From a corpus to the table of its cuts."""
 
-import re
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
+from operator import attrgetter
 from statistics import median
 from typing import Literal, TypeVar
 
@@ -14,16 +14,18 @@ import pandas as pd
 
 from turnprobe.extract.corpus import snapping
 from turnprobe.extract.corpus.channels import assign_channels, has_channel_per_speaker
-from turnprobe.extract.corpus.model import Corpus, Findings, Recording, Segment
+from turnprobe.extract.corpus.choosing import safe_name, spread
+from turnprobe.extract.corpus.metadata import PERSON, Metadata
+from turnprobe.extract.corpus.model import Corpus, Cut, Findings, Recording, Segment
 from turnprobe.extract.corpus.speakers import Scope, local_names
 from turnprobe.extract.corpus.turns import Turn, TurnRules, build_turns
+from turnprobe.extract.corpus.unannotated import find_segments
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import frame_at, rng_for
 from turnprobe.extract.parallel import Progress, no_progress
 from turnprobe.extract.vad import speech_spans
 
 Snap = Literal["auto", "on", "off"]
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CUT_COLUMNS = ["cut", "recording", "channel", "speaker", "start", "turn_end", "end", "text"]
@@ -31,7 +33,6 @@ LONGEST_KEPT_SECONDS = (5.0, 15.0)
 
 _ENDS_SAMPLED = 60
 _SUSPICIOUS_SPEAKERS = 50
-_LONGEST_NAME = 120
 
 
 @dataclass(frozen=True)
@@ -47,23 +48,12 @@ class CutSettings:
             raise UserError(f"--limit is {self.limit}. Give the number of cuts to take, 1 or more.")
 
 
-@dataclass(frozen=True)
-class Cut:
-    """The audio taken for one turn, with its tail. Times are seconds in the recording."""
-
-    cut: str
-    recording: str
-    channel: int
-    speaker: str
-    start: float
-    turn_end: float
-    end: float
-    text: str
-    pauses: tuple[tuple[float, float], ...]
-
-
-def cut_table(cuts: list[Cut]) -> pd.DataFrame:
-    return pd.DataFrame([[getattr(cut, column) for column in CUT_COLUMNS] for cut in cuts], columns=CUT_COLUMNS)
+def cut_table(cuts: list[Cut], metadata: Metadata | None = None) -> pd.DataFrame:
+    table = pd.DataFrame([[getattr(cut, column) for column in CUT_COLUMNS] for cut in cuts], columns=CUT_COLUMNS)
+    if metadata:
+        described = [metadata.of(cut.recording, cut.label) or {} for cut in cuts]
+        table = table.join(pd.DataFrame(described, columns=metadata.columns).fillna("").astype(str))
+    return table
 
 
 def pause_table(cuts: list[Cut]) -> pd.DataFrame:
@@ -80,19 +70,22 @@ class Cutter:
     findings: Findings
     jobs: int = 1
     progress: Progress = no_progress
+    metadata: Metadata | None = None
 
     def cuts(self, decode: bool) -> list[Cut]:
         """Return the cuts by recording and time. With `decode`, each has been read once without a fault."""
         self._local, decision = local_names(self.corpus, self.settings.speaker_scope)
         self.findings.decisions.append(decision)
-        recordings = [placed for _, placed in self._each(assign_channels, self.corpus.recordings, "channels")]
+        recordings = [placed for _, placed in self._each(_placed, self.corpus.recordings, "reading channels")]
+        self._check_metadata(recordings)
         self._is_target = self._target_test(recordings)
-        conversations = [recording for recording in recordings if not recording.is_clip and recording.segments]
+        conversations = [r for r in recordings if r.segments and not r.is_clip and not r.given]
+        listed = [recording for recording in recordings if recording.given]
         clips = [r for r in recordings if r.is_clip and self._is_target(r.segments[0])]
 
-        cuts = self._conversation_cuts(conversations) + self._clip_cuts(clips)
+        cuts = self._conversation_cuts(conversations) + self._clip_cuts(clips) + self._listed_cuts(listed, decode)
         if self.settings.limit:
-            cuts = _spread(cuts, lambda cut: (cut.speaker, cut.cut))
+            cuts = spread(cuts, lambda cut: (cut.speaker, cut.cut))
         cuts = self._readable(cuts, conversations if decode else [])
         if (
             len(cuts) >= _SUSPICIOUS_SPEAKERS
@@ -127,7 +120,8 @@ class Cutter:
         self.findings.decisions.append(
             f"Recordings with a channel per speaker: {len(apart)}. Mixed: {len(recordings) - len(apart)}."
         )
-        late = recordings if self.settings.snap == "on" else apart if self._runs_late(apart) else []
+        annotated, apart = ([r for r in own if not r.sides] for own in (recordings, apart))
+        late = annotated if self.settings.snap == "on" else apart if self._runs_late(apart) else []
         snapped = {before.name: after for before, after in self._each(snapping.snap, late, "trimming segments")}
 
         cuts: list[Cut] = []
@@ -138,7 +132,7 @@ class Cutter:
 
     def _clip_cuts(self, clips: list[Recording]) -> list[Cut]:
         """Run the VAD on as many clips as the limit needs."""
-        waiting = _spread(clips, lambda clip: (self._person(clip, clip.segments[0].speaker), clip.name))
+        waiting = spread(clips, lambda clip: (self._person(clip, clip.segments[0].speaker), clip.name))
         cuts: list[Cut] = []
         while waiting and (wanted := (self.settings.limit or len(clips)) - len(cuts)):
             batch, waiting = waiting[:wanted], waiting[wanted:]
@@ -147,6 +141,31 @@ class Cutter:
                 self.findings.left_out["held no speech"] += not turns
                 cuts += self._cuts_of(clip, turns, set())
         return cuts
+
+    def _listed_cuts(self, recordings: list[Recording], decode: bool) -> list[Cut]:
+        """Take cuts as they stand. Their listing has no pauses, so extraction finds those with the VAD."""
+        cuts: dict[str, Cut] = {}
+        for recording, own in self._each(_with_pauses if decode else attrgetter("given"), recordings, "finding pauses"):
+            for cut in (cut for cut in own if self._is_target(Segment(cut.speaker, 0, 0, cut.channel))):
+                name = safe_name(cut.cut)
+                if not name or name in cuts:
+                    name = safe_name(_turn_label(cut.recording, cut.speaker, cut.turn_end))
+                cuts[name] = replace(cut, cut=name, speaker=self._person(recording, cut.speaker))
+        return list(cuts.values())
+
+    def _check_metadata(self, recordings: list[Recording]) -> None:
+        if self.metadata is None:
+            return
+        voices = sorted({(recording.name, s.speaker) for recording in recordings for s in recording.segments})
+        lacking = [f"{speaker} in {name}" for name, speaker in voices if self.metadata.of(name, speaker) is None]
+        if lacking and len(lacking) == len(voices):
+            raise UserError(f"--metadata fits no speaker, such as {lacking[0]}. Check its names.")
+        if lacking:
+            self.findings.decisions.append(
+                f"Warning: --metadata has no row for {len(lacking)} speakers, such as {lacking[0]}."
+            )
+        if PERSON in self.metadata.columns:
+            self.findings.decisions.append("Where --metadata names a person, that decides who is who.")
 
     def _turns(self, recording: Recording) -> list[Turn]:
         turns = []
@@ -164,8 +183,8 @@ class Cutter:
             last = turn.segments[-1]
             if not self._is_target(last):
                 continue
-            label = recording.name if recording.is_clip else f"{recording.name}_{turn.speaker}_{turn.end * 1000:08.0f}"
-            name = _safe_name(label)
+            label = recording.name if recording.is_clip else _turn_label(recording.name, turn.speaker, turn.end)
+            name = safe_name(label)
             # A fixed cap would put every long turn's end at the same position.
             longest = rng_for("kept", name).uniform(*LONGEST_KEPT_SECONDS)
             start, end = round(max(turn.start, turn.end - longest), 3), _whole_ms(turn.tail_end)
@@ -187,10 +206,12 @@ class Cutter:
                 end=end,
                 text=" ".join(segment.text for segment in turn.segments if segment.text and segment.end > start),
                 pauses=tuple(pause for pause in turn.pauses() if pause[0] > start),
+                label=turn.speaker,
             )
 
     def _person(self, recording: Recording, speaker: str) -> str:
-        return f"{recording.name}:{speaker}" if speaker in self._local else speaker
+        described = (self.metadata and self.metadata.of(recording.name, speaker)) or {}
+        return described.get(PERSON) or (f"{recording.name}:{speaker}" if speaker in self._local else speaker)
 
     def _runs_late(self, recordings: list[Recording]) -> bool:
         if self.settings.snap == "off" or not recordings:
@@ -250,15 +271,21 @@ class Cutter:
             pool.shutdown(cancel_futures=True)
 
 
-def _spread(items: Iterable[Item], speaker_and_name: Callable[[Item], tuple[str, str]]) -> list[Item]:
-    """Order items at random, one from each speaker before a second from any."""
-    taken: dict[str, int] = defaultdict(int)
-    ranked: list[tuple[int, int, Item]] = []
-    for item in sorted(items, key=lambda item: rng_for("sample", speaker_and_name(item)[1]).random()):
-        speaker = speaker_and_name(item)[0]
-        ranked.append((taken[speaker], len(ranked), item))
-        taken[speaker] += 1
-    return [item for *_, item in sorted(ranked, key=lambda entry: entry[:2])]
+def _turn_label(recording: str, speaker: str, turn_end: float) -> str:
+    return f"{recording}_{speaker}_{turn_end * 1000:08.0f}"
+
+
+def _placed(recording: Recording) -> Recording:
+    return recording if recording.given else find_segments(recording) if recording.sides else assign_channels(recording)
+
+
+def _with_pauses(recording: Recording) -> list[Cut]:
+    cuts = []
+    for cut in recording.given:
+        spans = speech_spans(recording.audio.read(cut.start, cut.end)[:, cut.channel], recording.audio.rate)
+        gaps = ((cut.start + before[1], cut.start + after[0]) for before, after in pairwise(spans))
+        cuts.append(replace(cut, pauses=tuple(gap for gap in gaps if gap[0] < gap[1] < cut.turn_end)))
+    return cuts
 
 
 def _speech_of_clip(clip: Recording) -> list[Segment]:
@@ -277,9 +304,3 @@ def _decode(cuts: dict[str, list[Cut]], recording: Recording) -> None:
 def _whole_ms(seconds: float) -> float:
     """Round down, so that a cut never passes the end of its file."""
     return int(seconds * 1000 + 1e-4) / 1000
-
-
-def _safe_name(label: str) -> str:
-    """Make a name fit for a file or an HDF5 dataset, and keep different labels different."""
-    safe = re.sub(r"^\W|[^\w.-]", "_", label)[-_LONGEST_NAME:]
-    return safe if safe == label else f"{safe}-{zlib.crc32(label.encode()):08x}"

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.errors import RecordingError, UserError
+
+LONGEST_CLIP_SECONDS = 600
 
 # Recognisers' times run late, so a last segment may overshoot its file a little.
 _OVERSHOOT_SECONDS = 0.5
@@ -27,12 +28,30 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class Cut:
+    """The audio taken for one turn, with its tail. Times are seconds in the recording."""
+
+    cut: str
+    recording: str
+    channel: int
+    speaker: str
+    start: float
+    turn_end: float
+    end: float
+    text: str = ""
+    pauses: tuple[tuple[float, float], ...] = ()
+    label: str = ""  # the speaker as annotated, before any scope
+
+
+@dataclass(frozen=True)
 class Recording:
     name: str
     audio: Audio
     segments: tuple[Segment, ...]
     regions: tuple[tuple[float, float], ...] = ()  # the parts that were annotated; none means all
     is_clip: bool = False  # its one segment spans the file, and the VAD finds the turn in it
+    sides: tuple[str, ...] = ()  # with no annotation: each channel's speaker, whose segments the VAD finds
+    given: tuple[Cut, ...] = ()  # cuts to take as they stand
 
 
 @dataclass
@@ -60,13 +79,14 @@ class Corpus:
     format: str
     recordings: list[Recording]
     names_are_people: bool = False  # the format itself promises that a speaker's name is theirs alone
+    channels_may_count_from_one: bool = False
 
 
 def annotated_recording(
-    name: str, path: Path, segments: list[Segment], regions: tuple[tuple[float, float], ...] = ()
+    name: str, audio: Audio, segments: list[Segment], regions: tuple[tuple[float, float], ...] = ()
 ) -> Recording:
     """Check segments against their audio file."""
-    audio = _open_whole(path)
+    audio.read(audio.duration - _LAST_MOMENT_SECONDS)  # An interrupted copy lacks its last moment.
     for segment in segments:
         if segment.start < 0 or segment.end < segment.start:
             raise RecordingError(
@@ -75,7 +95,7 @@ def annotated_recording(
             )
         if segment.end > audio.duration + _OVERSHOOT_SECONDS:
             raise RecordingError(
-                f"{segment.source}: the segment ends at {segment.end:.1f} s, but {path} lasts "
+                f"{segment.source}: the segment ends at {segment.end:.1f} s, but {audio.path} lasts "
                 f"{audio.duration:.1f} s. Check that the two files belong together, and that times are in seconds."
             )
     inside = (replace(s, end=audio.duration) if s.end > audio.duration else s for s in segments)
@@ -83,13 +103,10 @@ def annotated_recording(
     return Recording(name, audio, tuple(ordered), regions)
 
 
-def clip_recording(name: str, path: Path, speaker: str, channel: int | None, text: str, source: str) -> Recording:
-    audio = Audio.open(path)
+def clip_recording(name: str, audio: Audio, speaker: str, channel: int | None, text: str, source: str) -> Recording:
+    if audio.duration > LONGEST_CLIP_SECONDS:
+        raise RecordingError(
+            f"{source}: {audio.path} lasts {audio.duration / 60:.0f} minutes, and a clip of one turn may last "
+            f"{LONGEST_CLIP_SECONDS // 60}. Give the times of its segments."
+        )
     return Recording(name, audio, (Segment(speaker, 0.0, audio.duration, channel, text, source),), is_clip=True)
-
-
-def _open_whole(path: Path) -> Audio:
-    """Open a file and read its last moment, which an interrupted copy lacks."""
-    audio = Audio.open(path)
-    audio.read(audio.duration - _LAST_MOMENT_SECONDS)
-    return audio

@@ -1,54 +1,113 @@
 """Telling which format a corpus is in."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from turnprobe.extract.corpus.kaldi import read_kaldi_corpus
-from turnprobe.extract.corpus.model import Corpus, Findings
-from turnprobe.extract.corpus.rttm import read_rttm_corpus
-from turnprobe.extract.corpus.table import has_corpus_header, read_table_corpus
+from turnprobe.extract.audio import AUDIO_SUFFIXES
+from turnprobe.extract.corpus.formats import kaldi, lhotse, rttm, table, tiered, transcripts, word_json
+from turnprobe.extract.corpus.library import Library, ReadSettings
+from turnprobe.extract.corpus.model import Corpus, Findings, Recording
+from turnprobe.extract.corpus.rows import TABLE_SUFFIXES
+from turnprobe.extract.corpus.sides import join_sides
 from turnprobe.extract.corpus.text_files import files_under
+from turnprobe.extract.corpus.unannotated import read_unannotated_corpus
 from turnprobe.extract.errors import UserError
+from turnprobe.extract.layout import CACHE_FOLDER
 
-_TABLE_SUFFIXES = (".csv", ".tsv")
-_EXPECTED = "Give a folder of audio with RTTM files, a Kaldi folder, or a CSV with the columns audio and speaker."
+_EXPECTED = "Give a folder of audio with its annotations, or a manifest or table that lists audio and speakers."
 
 
-def read_corpus(path: Path, findings: Findings) -> Corpus:
+@dataclass(frozen=True)
+class _Format:
+    name: str
+    endings: tuple[str, ...]
+    read: Callable[[list[Path], Library], Corpus]
+    holds_annotation: Callable[[Path], bool] = bool  # for endings that other files have too
+
+
+# Where a folder has several, the first is used.
+_FORMATS = (
+    _Format("Kaldi", ("wav.scp",), kaldi.read_kaldi),
+    _Format("lhotse", (".json", ".jsonl", ".gz"), lhotse.read_lhotse, lhotse.is_manifest),
+    _Format("RTTM", (".rttm",), rttm.read_rttm),
+    _Format("TextGrid", (".textgrid",), tiered.read_textgrids),
+    _Format("ELAN", (".eaf",), tiered.read_elan),
+    _Format("CHAT", (".cha",), tiered.read_chat),
+    _Format("STM", (".stm",), transcripts.read_stm),
+    _Format("Switchboard", ("-trans.text",), transcripts.read_switchboard),
+    _Format("table", TABLE_SUFFIXES, table.read_tables, table.is_corpus_table),
+    _Format("CTM", (".ctm",), transcripts.read_ctm),
+    _Format("JSON", (".json",), word_json.read_word_json, word_json.holds_words),
+)
+
+
+def read_corpus(path: Path, findings: Findings, settings: ReadSettings | None = None) -> Corpus:
     """Read a folder, or the one annotation file meant, into recordings in name order."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist. {_EXPECTED}")
-    corpus = _read_folder(path, findings) if path.is_dir() else _read_file(path, findings)
+    settings = settings or ReadSettings()
+    annotated_in = Path(settings.annotations) if settings.annotations else path
+    if absent := next((own for own in (path, annotated_in) if not own.exists()), None):
+        raise UserError(f"{absent} does not exist. {_EXPECTED}")
+    library = Library(path if path.is_dir() else path.parent, findings, settings)
+    if path.is_file() and path.suffix.lower() in AUDIO_SUFFIXES:
+        library.audio_files = [path]
+    corpus = _read(annotated_in, library)
     if not corpus.recordings:
         faults = list(findings.skipped.values())
         raise UserError(
             f"{path} has no usable recording. " + (f"The first fault:\n{faults[0]}" if faults else _EXPECTED)
         )
-    return replace(corpus, recordings=sorted(corpus.recordings, key=lambda recording: recording.name))
-
-
-def _read_file(path: Path, findings: Findings) -> Corpus:
-    if path.name == "wav.scp":
-        return read_kaldi_corpus(path.parent, findings)
-    if path.suffix.lower() == ".rttm":
-        return read_rttm_corpus([path], files_under(path.parent), findings)
-    if path.suffix.lower() in _TABLE_SUFFIXES:
-        return read_table_corpus(path, findings)
-    raise UserError(f"{path} is not a corpus. {_EXPECTED}")
-
-
-def _read_folder(folder: Path, findings: Findings) -> Corpus:
-    if (folder / "wav.scp").is_file():
-        return read_kaldi_corpus(folder, findings)
-    files = files_under(folder)
-    if rttms := [path for path in files if path.suffix.lower() == ".rttm"]:
-        return read_rttm_corpus(rttms, files, findings)
-    tables = [path for path in files if path.suffix.lower() in _TABLE_SUFFIXES]
-    listings = [path for path in files if path.name == "wav.scp"] + (
-        tables if len(tables) == 1 else [path for path in tables if has_corpus_header(path)]
+    recordings = (
+        _channels_from_zero(corpus.recordings, findings) if corpus.channels_may_count_from_one else corpus.recordings
     )
-    if len(listings) > 1:
-        raise UserError(f"{folder} holds both {listings[0]} and {listings[1]}. Give the one that you mean.")
-    if not listings:
-        raise UserError(f"{folder} holds no annotation that turnprobe can read. {_EXPECTED}")
-    return _read_file(listings[0], findings)
+    return replace(corpus, recordings=sorted(join_sides(recordings, findings), key=lambda recording: recording.name))
+
+
+def _read(path: Path, library: Library) -> Corpus:
+    if (path / "wav.scp").is_file():
+        return kaldi.read_kaldi([path / "wav.scp"], library)
+    files = [path] if path.is_file() else _outside_runs(library.files if path == library.folder else files_under(path))
+    by_format = {own: [file for file in files if file.name.lower().endswith(own.endings)] for own in _FORMATS}
+    for format_, candidates in by_format.items():
+        is_named = path.is_file() and format_.name != "lhotse"
+        if not (chosen := [file for file in candidates if is_named or format_.holds_annotation(file)]):
+            continue
+        if format_.name == "Kaldi" and chosen[1:]:
+            raise UserError(f"{path} holds both {chosen[0].parent} and {chosen[1].parent}. Give the one that you mean.")
+        if others := [
+            f.name for f, own in by_format.items() if own and f is not format_ and f.holds_annotation is bool
+        ]:
+            library.findings.decisions.append(
+                f"Reading {format_.name}, and not the {' or '.join(others)} files. --annotations overrules this."
+            )
+        return format_.read(chosen, library)
+    if library.settings.annotations or not library.audio_files or (path.is_file() and library.audio_files != [path]):
+        raise UserError(f"{path} holds no annotation that turnprobe can read. {_EXPECTED}")
+    if unread := [file for file in files if file.name.lower().endswith((*TABLE_SUFFIXES, ".json"))]:
+        library.findings.decisions.append(
+            f"Warning: {unread[0]} names no speakers with times or audio, and is not used."
+        )
+    return read_unannotated_corpus(library)
+
+
+def _outside_runs(files: list[Path]) -> list[Path]:
+    """A run kept inside the corpus's folder holds tables and JSON that are no annotation."""
+    runs = {file.parent.parent for file in files if file.parent.name == CACHE_FOLDER}
+    own = {
+        run / name
+        for run in runs
+        for name in (CACHE_FOLDER, "audit", "parts", "results", "manifest.json", "detector.json")
+    }
+    return [file for file in files if own.isdisjoint((file, *file.parents))] if own else files
+
+
+def _channels_from_zero(recordings: list[Recording], findings: Findings) -> list[Recording]:
+    """Channels count from 0, unless none is 0 and some segment names a channel just past its file's last."""
+    named = {(s.channel, recording.audio.channels) for recording in recordings for s in recording.segments}
+    if any(channel == 0 for channel, _ in named) or not any(channel == count for channel, count in named):
+        return recordings
+    findings.decisions.append("The annotation counts channels from 1. turnprobe's output counts them from 0.")
+    return [
+        replace(r, segments=tuple(replace(s, channel=s.channel and s.channel - 1) for s in r.segments))
+        for r in recordings
+    ]

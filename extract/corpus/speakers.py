@@ -12,16 +12,17 @@ Scope = Literal["auto", "recording", "corpus"]
 _ROLE = (
     "agent|caller|callee|customer|client|user|system|assistant|bot|operator|advisor|rep|left|right|host|guest|"
     "interviewer|interviewee|doctor|patient|clinician|therapist|teacher|tutor|student|child|adult|mother|father|"
-    "male|female|moderator|participant|subject|person|unknown|other|speaker|spkr|spk|sp|talker|channel|ch|side"
+    "male|female|moderator|participant|subject|person|unknown|other|speaker|spkr|spk|sp|talker|channel|ch|side|spreker|"
+    "sprecher|locuteur|chi|mot|fat|inv|par|exp|in|out|rx|tx"
 )
-_ROLE_NAME = re.compile(_ROLE, re.IGNORECASE)
+ROLE_NAME = re.compile(_ROLE, re.IGNORECASE)
 _COUNTED_NAME = re.compile(rf"(({_ROLE})[ _-]?)?[a-z]|(({_ROLE}|[sp])[ _-]?)?\d{{1,2}}", re.IGNORECASE)
 _SPARE_LABELS = 2
 
 
 def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
     """Return the names that stand for a different person in each recording, and a sentence that says so."""
-    casts = [{segment.speaker for segment in recording.segments} for recording in corpus.recordings]
+    casts = [{*recording.sides, *(s.speaker for s in recording.segments)} for recording in corpus.recordings]
     names = set().union(*casts)
     if scope != "auto":
         local = names if scope == "recording" else set()
@@ -31,7 +32,7 @@ def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
         counted = {name for name in names if _COUNTED_NAME.fullmatch(name)}
         # Labels that restart in each recording are few. spk01 to spk40, two to a call, are forty people.
         restarts = len(counted) <= max(len(cast & counted) for cast in casts) + _SPARE_LABELS
-        local = {name for name in names if _ROLE_NAME.fullmatch(name)} | (counted if restarts else set())
+        local = {name for name in names if ROLE_NAME.fullmatch(name)} | (counted if restarts else set())
 
     for recordings in (*([recording] for recording in corpus.recordings), corpus.recordings):
         _refuse_lookalikes(recordings, ignored=local if len(recordings) > 1 else set())

@@ -1,14 +1,20 @@
 """What the readers share: finding files, and reading their lines, times and channels."""
 
+import gzip
+import json
 import math
 import unicodedata
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from turnprobe.extract.errors import UserError
 
+MOST_BYTES = 200_000_000
 NOT_GIVEN = frozenset({"", "na", "<na>", "n/a"})
 
+_LONGEST_SECONDS = 1e9
 _CHANNEL_LETTERS = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 
 
@@ -26,11 +32,39 @@ def files_under(folder: Path) -> list[Path]:
     return files
 
 
+def check_size(path: Path) -> None:
+    if path.stat().st_size > MOST_BYTES:
+        raise _too_large(path)
+
+
+def _too_large(path: Path) -> UserError:
+    return UserError(f"{path} is over {MOST_BYTES // 10**6} MB, the limit for one annotation file. Split it.")
+
+
 def read_text(path: Path) -> str:
+    check_size(path)
     try:
-        return composed(path.read_text(encoding="utf-8-sig"))
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            text = file.read(MOST_BYTES + 1)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file. Replace it.") from error
+    if len(text) > MOST_BYTES:
+        raise _too_large(path)
+    return composed(text)
+
+
+def read_json(path: Path) -> list[tuple[str, Any]]:
+    """Return each line of JSON Lines, or a JSON file's whole content, with its place for messages."""
+    documents = numbered_lines(path) if ".jsonl" in path.name.lower() else [(str(path), read_text(path))]
+    parsed = []
+    for source, text in documents:
+        try:
+            parsed.append((source, json.loads(text)))
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{source} is not valid JSON ({error}). Correct it.") from error
+    return parsed
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
@@ -41,14 +75,21 @@ def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
             yield f"{path}, line {number}", line
 
 
-def parse_seconds(value: str, source: str) -> float:
+def parse_seconds(value: object, source: str) -> float:
+    """Read 12.5, 12,5 or 0:00:12.5."""
+    *larger, last = str(value).replace(",", ".").split(":")
     try:
-        seconds = float(value.replace(",", "."))
-    except ValueError:
+        seconds = float(last) + sum(int(part) * 60**power for power, part in enumerate(larger[::-1], start=1))
+    except (ValueError, OverflowError):
         seconds = math.nan
-    if not math.isfinite(seconds):
+    if not abs(seconds) < _LONGEST_SECONDS or len(larger) > 2 or (larger and "-" in str(value)):
         raise UserError(f"{source}: {value!r} is not a time. Give seconds, such as 12.5.")
     return seconds
+
+
+def first_channel(values: Iterable[str]) -> int:
+    """NIST's formats count channels from 1, but some tools write them from 0."""
+    return 0 if "0" in values else 1
 
 
 def parse_channel(value: str, first: int, source: str) -> int | None:
@@ -61,12 +102,4 @@ def parse_channel(value: str, first: int, source: str) -> int | None:
     number = value.removesuffix(".0")
     if not number.isdecimal() or len(number) > 3:
         raise UserError(f"{source}: {value!r} is not a channel. Give a number, A or B, or left or right.")
-    return int(number) - first
-
-
-def locate_audio(written: str, listing: Path) -> Path:
-    """Find a listed file. Recipes write paths relative to the listing's folder, or to a parent of it."""
-    folder = listing.parent.absolute()
-    spellings = (written, unicodedata.normalize("NFD", written), written.replace("\\", "/"))
-    candidates = (base / spelling for base in (listing.parent, *folder.parents, Path()) for spelling in spellings)
-    return next((path for path in candidates if path.is_file()), listing.parent / written)
+    return max(int(number) - first, 0)

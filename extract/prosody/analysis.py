@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal
 
 from turnprobe.extract.frames import Bools, Floats
+from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.prosody.windows import (
     ROW_RATE,
     change,
@@ -25,7 +26,6 @@ RATE = 8000
 FFT_SIZE = 256
 FREQUENCIES = fft.rfftfreq(FFT_SIZE, 1 / RATE)
 POWER_FLOOR = 1e-10
-PITCH_FLOOR_HZ, PITCH_CEILING_HZ = 60.0, 500.0
 REFERENCE_HZ = 100.0
 
 _HOP = RATE // ROW_RATE
@@ -70,7 +70,7 @@ class Analysis:
         return (last_active >= 0) & (np.arange(len(last_active)) - last_active <= rows_in(_HANGOVER_SECONDS))
 
 
-def analyse(samples: Floats, rate: int) -> Analysis:
+def analyse(samples: Floats, rate: int, pitch: PitchRange) -> Analysis:
     rows = max((2 * len(samples) * ROW_RATE + rate) // (2 * rate), 1)
     # A short FIR filter: FFT resamplers spread each sample over the whole block.
     narrow = signal.resample_poly(samples.astype(np.float64), RATE, rate)
@@ -82,7 +82,7 @@ def analyse(samples: Floats, rate: int) -> Analysis:
     level_db = decibels(power.sum(axis=1, dtype=np.float64))
     low_level_db = decibels(power[:, FREQUENCIES < _VOICED_BAND_HZ].sum(axis=1, dtype=np.float64))
 
-    f0_hz, strength = _choose_candidates(*_praat_candidates(narrow, rows), level_db)
+    f0_hz, strength = _choose_candidates(*_praat_candidates(narrow, rows, pitch), level_db)
     voiced = _is_voiced(strength, level_db, low_level_db)
     return Analysis(waveform, magnitude, level_db, low_level_db, f0_hz * voiced, strength, voiced | _is_loud(level_db))
 
@@ -91,10 +91,10 @@ def decibels(power: Floats) -> Floats:
     return 10 * np.log10(np.maximum(power, POWER_FLOOR))
 
 
-def _praat_candidates(narrow: Floats, rows: int) -> tuple[Floats, Floats]:
+def _praat_candidates(narrow: Floats, rows: int, pitch: PitchRange) -> tuple[Floats, Floats]:
     """Return Praat's pitch candidates and their strengths, both (rows, candidates); strength 0 marks none."""
     hop = _PITCH_RATE // ROW_RATE
-    window = round(3 * _PITCH_RATE / PITCH_FLOOR_HZ)
+    window = round(3 * _PITCH_RATE / pitch.pitch_floor)
     # Praat centres its grid in the sound. Half a spare hop pins it to ours, whatever the length.
     margin = (window - hop) // 2 + hop // 4
     sound = np.zeros(rows * hop + 2 * margin)
@@ -105,8 +105,8 @@ def _praat_candidates(narrow: Floats, rows: int) -> tuple[Floats, Floats]:
         parselmouth.Sound(sound, _PITCH_RATE)
         .to_pitch_ac(
             time_step=1 / ROW_RATE,
-            pitch_floor=PITCH_FLOOR_HZ,
-            pitch_ceiling=PITCH_CEILING_HZ,
+            pitch_floor=pitch.pitch_floor,
+            pitch_ceiling=pitch.pitch_ceiling,
             max_number_of_candidates=8,
             voicing_threshold=0.5,
             silence_threshold=0,
@@ -117,7 +117,7 @@ def _praat_candidates(narrow: Floats, rows: int) -> tuple[Floats, Floats]:
         .T
     )
     frequency = candidates["frequency"]
-    in_range = (frequency >= PITCH_FLOOR_HZ) & (frequency <= PITCH_CEILING_HZ)
+    in_range = (frequency >= pitch.pitch_floor) & (frequency <= pitch.pitch_ceiling)
     return np.where(in_range, frequency, REFERENCE_HZ), np.where(in_range, candidates["strength"], 0.0)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from turnprobe.extract.frames import Floats, Timing, pool_max, pool_mean
 from turnprobe.extract.prosody.analysis import analyse
 from turnprobe.extract.prosody.energy import energy_features
-from turnprobe.extract.prosody.names import FEATURES
+from turnprobe.extract.prosody.names import FEATURES, PitchRange
 from turnprobe.extract.prosody.pitch import pitch_features
 from turnprobe.extract.prosody.spectral import spectral_features
 from turnprobe.extract.prosody.timing import timing_features
@@ -31,9 +31,9 @@ class Prosody:
         return np.stack(poolings, axis=2).reshape(grid_frames, -1)
 
 
-def prosody_bank(samples: Floats, rate: int) -> Prosody:
+def prosody_bank(samples: Floats, rate: int, pitch: PitchRange | None = None) -> Prosody:
     """Compute 100 rows a second. A row depends on no audio more than 40 ms after its centre."""
-    analysis = analyse(samples, rate)
+    analysis = analyse(samples, rate, pitch or PitchRange())
     features = {name: values for family in _FAMILIES for name, values in family(analysis).items()}
     table = np.stack([features[name] for name in FEATURES], axis=1, dtype=np.float32)
     return Prosody(analysis.f0_hz, analysis.level_db, table)

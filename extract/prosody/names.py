@@ -1,4 +1,23 @@
-"""The 41 features by family, in column order. Apart from their code, so that probing needs no audio library."""
+"""The 41 features by family, and the bank's settings. Apart from its code, so that probing needs no audio library."""
+
+from dataclasses import dataclass
+
+from turnprobe.extract.errors import UserError
+
+
+@dataclass(frozen=True)
+class PitchRange:
+    """In Hz. Under 45, the pitch window would reach more than 40 ms ahead."""
+
+    pitch_floor: float = 60.0
+    pitch_ceiling: float = 500.0
+
+    def __post_init__(self) -> None:
+        if not 45 <= self.pitch_floor <= 300 or not 1.5 * self.pitch_floor <= self.pitch_ceiling <= 1000:
+            raise UserError(
+                "Give --pitch-floor from 45 to 300 Hz, and --pitch-ceiling from 1.5 times that to 1,000 Hz."
+            )
+
 
 FAMILIES = {
     "pitch": (

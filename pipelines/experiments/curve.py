@@ -1,6 +1,6 @@
 """The curve: what the added stream is worth at each layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,8 @@ from turnprobe.probes.labels import DROPPED, MAIN_COLLAR
 
 Loaded = tuple[list[Floats], Floats]  # what both inputs get, and the added stream
 
+_FEWEST_IN_A_GROUP = 3
+
 
 @dataclass(frozen=True)
 class _Fitted:
@@ -36,6 +38,8 @@ def plan(study: Study, request: Request) -> list[Job]:
             for view in views_of(study, layer, added):
                 settings = [(detector, c) for detector, c in request.curve_settings() if view.has_collar(c)]
                 keys = [comparison_key(view, "curve", layer, added, *setting) for setting in settings]
+                main = [key for key in keys if key.columns["collar"] == MAIN_COLLAR]
+                keys += [replace(k, kind="groups", columns=k.columns | {"by": by}) for k in main for by in request.by]
                 if pending := [key for key in keys if not study.parts.has(key)]:
                     steps = [partial(_fit, view, pending, split) for split in range(len(study.design.splits))]
                     jobs.append(comparison_job(view, layer, added, steps, partial(_finish, view, pending)))
@@ -69,22 +73,26 @@ def _load(view: View, layer: Source, added: Source) -> Loaded:
 
 def _fit(view: View, keys: list[Key], split: int, loaded: Loaded) -> list[_Fitted]:
     inputs = inputs_for(view.design, split, loaded)
-    results = []
-    for key in keys:
-        family = Family(inputs, make_detector(key.columns["detector"], view.design), key.columns["collar"])
+    settings = [(key.columns["detector"], key.columns["collar"]) for key in keys]
+    results = {}
+    for detector, collar in dict.fromkeys(settings):
+        family = Family(inputs, make_detector(detector, view.design), collar)
         select_bits = np.nan
-        if split == 0 and key.columns["collar"] == MAIN_COLLAR:
+        if split == 0 and collar == MAIN_COLLAR:
             logits, labels = family.on_select_speakers()
             select_bits = Scorer(labels, np.zeros_like(labels), np.ones((1, 1))).bits(logits[0])[0]
         penalties = [getattr(member, "C_", np.nan) for member in family.members[:2]]
-        results.append(_Fitted(family.outcome(), penalties, select_bits))
-    return results
+        results[detector, collar] = _Fitted(family.outcome(), penalties, select_bits)
+    return [results[setting] for setting in settings]
 
 
 def _finish(view: View, keys: list[Key], by_split: list[list[_Fitted]]) -> None:
     panel = Panel(view.design)
     for key, fitted in zip(keys, zip(*by_split, strict=True), strict=True):
         outcome = Outcome.join([own.outcome for own in fitted])
+        if key.kind == "groups":
+            view.study.parts.save(key, groups=_group_table(view, panel, outcome, key.columns["by"]))
+            continue
         tables = {"curve": panel.comparison_table(outcome, key.columns["collar"])}
         if key.columns["detector"] == "logistic":
             penalties = pd.DataFrame([own.penalties for own in fitted], columns=["c_alone", "c_joint"])
@@ -93,6 +101,21 @@ def _finish(view: View, keys: list[Key], by_split: list[list[_Fitted]]) -> None:
             tables["frames"] = _scored_frames(panel, outcome, view.rows)
             tables["layer_draws"] = _layer_draws(panel, outcome).assign(select_bits=fitted[0].select_bits)
         view.study.parts.save(key, **tables)
+
+
+def _group_table(view: View, panel: Panel, outcome: Outcome, by: str) -> pd.DataFrame:
+    """Score the same detectors on each group's reported frames. One too small for an interval is left out."""
+    study = view.study
+    numbers, groups = pd.factorize(study.cache.cuts[by].astype(str), sort=True)
+    of_frame = numbers[study.design.frames.cut[view.rows[panel.rows]]]
+    rows = []
+    for number, group in enumerate(groups):
+        inside = of_frame == number
+        if group and (speakers := len(np.unique(panel.speakers[inside]))) >= _FEWEST_IN_A_GROUP:
+            own = Outcome(outcome.logits[:, inside], outcome.fires[:, inside])
+            table = Panel(view.design, panel.rows[inside]).comparison_table(own, MAIN_COLLAR)
+            rows += [(group, speakers, *row) for row in table.itertuples(index=False)]
+    return pd.DataFrame(rows, columns=["group", "speakers", "metric", "quantity", "value", "low", "high"])
 
 
 def _scored_frames(panel: Panel, outcome: Outcome, cache_rows: Ints) -> pd.DataFrame:

@@ -1,0 +1,58 @@
+"""Kaldi data folders: `wav.scp` and `utt2spk`, with `text` and `segments` where they exist."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from turnprobe.extract.corpus.commands import decoded_file
+from turnprobe.extract.corpus.formats.manifests import Entry, recordings_of
+from turnprobe.extract.corpus.library import Library
+from turnprobe.extract.corpus.model import Corpus, Segment
+from turnprobe.extract.corpus.text_files import numbered_lines, parse_seconds
+from turnprobe.extract.errors import RecordingError, UserError
+
+Entries = dict[str, tuple[str, str]]  # key -> (value, place in the file)
+
+
+def read_kaldi(paths: list[Path], library: Library) -> Corpus:
+    listing, folder = paths[0], paths[0].parent
+    if not (folder / "utt2spk").is_file():
+        raise UserError(f"{folder} has a wav.scp but no utt2spk. Add one: splits and intervals go by speaker.")
+    files, speakers, texts = (_read_entries(folder / name) for name in ("wav.scp", "utt2spk", "text"))
+    has_segments = (folder / "segments").is_file()
+    # Kaldi's own mark for "to the end of the file" is −1.
+    whole = {name: [(name, 0.0, -1.0, source)] for name, (_, source) in (speakers | files).items()}
+
+    entries = []
+    for name, spans in (_read_spans(folder / "segments") if has_segments else whole).items():
+        with library.findings.guard(name):
+            if name not in files:
+                raise RecordingError(f"{spans[0][3]}: {name} is not in {listing}. Add it there.")
+            written, line = files[name]
+            file, picked = decoded_file(written, line) if written.endswith("|") else (written, None)
+            entry = Entry(name, (library.listed(file, listing, line),), picked)
+            for utterance, start, end, source in spans:
+                if not (speaker := speakers.get(utterance, ("",))[0]):
+                    raise RecordingError(f"{source}: {utterance} has no speaker in {folder / 'utt2spk'}. Add it there.")
+                entry.segments.append(Segment(speaker, start, end, None, texts.get(utterance, ("",))[0], source))
+            entries.append(entry)
+    return Corpus("Kaldi segments" if has_segments else "Kaldi clips", recordings_of(entries, library))
+
+
+def _read_entries(path: Path) -> Entries:
+    entries: Entries = {}
+    for source, line in numbered_lines(path) if path.is_file() else ():
+        key, *rest = line.split(maxsplit=1)
+        value = "".join(rest)
+        if entries.setdefault(key, (value, source))[0] != value:
+            raise UserError(f"{source}: {key} is already listed at {entries[key][1]}. Keep one of the two.")
+    return entries
+
+
+def _read_spans(path: Path) -> dict[str, list[tuple[str, float, float, str]]]:
+    spans = defaultdict(list)
+    for utterance, (value, source) in _read_entries(path).items():
+        fields = value.split()
+        if len(fields) != 3:
+            raise UserError(f"{source}: this is not a segment. Write it as 'utterance recording start end'.")
+        spans[fields[0]].append((utterance, parse_seconds(fields[1], source), parse_seconds(fields[2], source), source))
+    return spans

@@ -1,0 +1,171 @@
+"""A corpus's audio files, and pairing them with what its annotations name."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from turnprobe.extract.audio import AUDIO_SUFFIXES, Audio, Tracks
+from turnprobe.extract.corpus.labels import is_speech
+from turnprobe.extract.corpus.model import Findings, Recording, Segment, annotated_recording
+from turnprobe.extract.corpus.sides import split_name
+from turnprobe.extract.corpus.text_files import composed, files_under
+from turnprobe.extract.errors import RecordingError, UserError
+
+Spans = tuple[tuple[float, float], ...]
+Regions = dict[str, Spans]
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    annotations: str | None = None
+    tiers: tuple[str, ...] = ()
+    silence_labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """What one file says of one recording."""
+
+    path: Path
+    names: tuple[str, ...]  # what its audio may be called, likeliest first
+    segments: list[Segment]  # with the speaker "" where the file does not say
+
+
+@dataclass
+class Library:
+    folder: Path
+    findings: Findings
+    settings: ReadSettings = field(default_factory=ReadSettings)
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return files_under(self.folder)
+
+    @cached_property
+    def audio_files(self) -> list[Path]:
+        return [path for path in self.files if path.suffix.lower() in AUDIO_SUFFIXES]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for path in self.audio_files:
+            for name in (path.stem, path.name):
+                found[composed(name).casefold()].append(path)
+        return dict(found)
+
+    @cached_property
+    def _by_conversation(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for path in self.audio_files:
+            found[composed(split_name(path.stem)[0]).casefold()].append(path)
+        return dict(found)
+
+    def is_speech(self, text: str) -> bool:
+        return is_speech(text, self.settings.silence_labels)
+
+    def named(self, name: str, near: Path, source: str) -> Path | None:
+        """Find the file called `name`, preferring one beside `near`."""
+        candidates = self._by_name.get(name.casefold(), [])
+        exact = [path for path in candidates if name in (composed(path.stem), composed(path.name))] or candidates
+        nearest = [p for p in exact if p.parent == near.parent] or [
+            p for p in exact if p.parent.name == near.parent.name
+        ]
+        if len(nearest := nearest or exact) > 1:
+            raise RecordingError(f"{source}: both {nearest[0]} and {nearest[1]} could be {name}. Move one away.")
+        return nearest[0] if nearest else None
+
+    def listed(self, written: str, listing: Path, source: str) -> Path:
+        """Find a listed path. Recipes write it relative to the listing's folder, or to a parent of that."""
+        bases = (listing.parent, self.folder, *listing.parent.absolute().parents, Path())
+        spellings = (written, unicodedata.normalize("NFD", written), written.replace("\\", "/"))
+        found = next((base / own for base in bases for own in spellings if os.path.isfile(base / own)), None)  # noqa: PTH113
+        if not found and "/" not in spellings[2]:
+            found = self.named(written, listing, source)
+        return Path(os.path.normpath(found or listing.parent / written))
+
+    def pair(self, annotations: Iterable[Annotation], regions: Regions | None = None) -> list[Recording]:
+        """Give each annotation its audio. Files of one speaker each may share a recording."""
+        by_audio: dict[tuple[Path, ...], list[Annotation]] = defaultdict(list)
+        for annotation in annotations:
+            with self.findings.guard(annotation.names[0]):
+                paths, suffix = self._audio_of(annotation)
+                speaker = suffix or annotation.path.parent.absolute().name
+                segments = [s if s.speaker else replace(s, speaker=speaker) for s in annotation.segments]
+                by_audio[paths].append(replace(annotation, segments=segments))
+
+        recordings = []
+        names = recording_names(
+            [paths[0].with_stem(split_name(paths[0].stem)[0]) if paths[1:] else paths[0] for paths in by_audio]
+        )
+        for name, (paths, own) in zip(names, by_audio.items(), strict=True):
+            with self.findings.guard(name):
+                spans = next(filter(None, ((regions or {}).get(n.casefold()) for n in (*own[0].names, name))), ())
+                audio, segments = Tracks.of([Audio.open(path) for path in paths]), _merged(name, own)
+                sides = [composed(split_name(path.stem)[1]).casefold() for path in paths]
+                if paths[1:] and {segment.speaker.casefold() for segment in segments} <= set(sides):
+                    segments = [replace(s, channel=sides.index(s.speaker.casefold())) for s in segments]
+                recordings.append(annotated_recording(name, audio, segments, spans))
+
+        used = {path.stem for paths in by_audio for path in paths}
+        if unused := sorted({path.stem for path in self.audio_files} - used):
+            self.findings.decisions.append(
+                f"{len(unused)} audio files, such as {unused[0]}, have no annotation and are not used."
+            )
+        return recordings
+
+    def _audio_of(self, annotation: Annotation) -> tuple[tuple[Path, ...], str]:
+        """Return the audio's files, and the part of the annotation's name that they lack."""
+        source = annotation.segments[0].source if annotation.segments else str(annotation.path)
+        for name in annotation.names:
+            if path := self.named(name, annotation.path, source):
+                return (path,), ""
+        name, speakers = annotation.names[0], {segment.speaker for segment in annotation.segments}
+        prefix, suffix = split_name(name)
+        if suffix and len(speakers) <= 1 and (path := self.named(prefix, annotation.path, source)):
+            return (path,), suffix
+        if 1 < len(sides := self._by_conversation.get(name.casefold(), [])) <= len(speakers):
+            return tuple(sides), ""
+        raise RecordingError(
+            f"{source}: there is no audio for {name}. Put {name}.wav, or a FLAC, in the corpus folder."
+        )
+
+
+def _merged(name: str, annotations: list[Annotation]) -> list[Segment]:
+    first, *others = {frozenset(own.segments): own for own in annotations}.values()
+    casts = [{segment.speaker for segment in own.segments} for own in (first, *others)]
+    if others and (any(len(cast) > 1 for cast in casts) or len(set().union(*casts)) < sum(map(len, casts))):
+        raise UserError(
+            f"{first.path} and {others[0].path} annotate {name} differently. "
+            "Remove one, or give the file that you mean as the corpus."
+        )
+    return [segment for own in (first, *others) for segment in own.segments]
+
+
+def recording_names(files: list[Path]) -> list[str]:
+    """Use file names, with their folders where two would be the same."""
+    names = [file.stem for file in files]
+    if len(set(names)) < len(names):
+        root = os.path.commonpath([file.absolute().parent for file in files])
+        names = [file.absolute().relative_to(root).as_posix() for file in files]
+    return [composed(name) for name in names]
+
+
+def annotations_of(path: Path, by_recording: dict[str, list[Segment]]) -> list[Annotation]:
+    """Diarisers often write a placeholder for the recording, and leave its name to the file's own."""
+    own = (composed(path.stem),) * (len(by_recording) == 1)
+    return [Annotation(path, (name, *own), segments) for name, segments in by_recording.items()]
+
+
+def joined_spans(spans: Iterable[tuple[float, float]]) -> Spans:
+    """Join the regions that touch or overlap."""
+    joined: list[tuple[float, float]] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1] + 1e-6:
+            joined[-1] = (joined[-1][0], max(joined[-1][1], end))
+        else:
+            joined.append((start, end))
+    return tuple(joined)
