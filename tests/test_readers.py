@@ -1,5 +1,6 @@
 """One call, written in each format and in the ways that people really save them."""
 
+import re
 import shutil
 import unicodedata
 
@@ -95,6 +96,28 @@ def test_kaldi_segments(call):
     (call / "text").write_text("u2 good\nu3\tmorning all\n")
     assert listed(call) == EXPECTED
     assert pipelines.cuts(call, snap="off")["text"].tolist() == ["", "", "good morning all"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\n" + text.replace("\n", " \n\n"),
+        lambda text: re.sub(r"(\d)\.(\d)", r"\1,\2", text),
+        lambda text: text.replace("call ", "call\t"),
+    ],
+)
+def test_kaldi_files_as_people_save_them(call, saved):
+    (call / "call.wav").rename(call / "é call.wav")
+    files = {
+        "wav.scp": "call é call.wav\n",
+        "segments": "".join(f"u{n} call {a} {b}\n" for n, (_, _, a, b) in enumerate(SEGMENTS)),
+        "utt2spk": "".join(f"u{n} {name}\n" for n, (name, *_) in enumerate(SEGMENTS)),
+    }
+    for name, text in files.items():
+        (call / name).write_bytes(saved(text).encode())
+    assert listed(call) == EXPECTED
 
 
 def test_a_command_in_wav_scp_is_refused_and_never_run(call):

@@ -78,7 +78,7 @@ def _segments(headings: list[str], rows: list[Row], library: Library) -> list[tu
             raise UserError(f"{source}: give both start and end, or neither for a clip.")
         else:
             span = 0.0, _WHOLE_FILE
-        if not (text := cells.get("text", "")) or library.is_speech(text):
+        if not (text := cells.get("text", "")) or span[1] == _WHOLE_FILE or library.is_speech(text):
             channel = parse_channel(cells.get("channel", ""), 0, source)
             found.append((cells.get("audio", ""), Segment(cells["speaker"], *span, channel, text, source)))
     return found
