@@ -47,8 +47,9 @@ def live_points(results: Results) -> list[Point]:
             layer = (checks["sample_auc"] - checks["causal_auc"]).idxmax()
             own = checks.loc[layer]
             detail = f"At layer {layer} its AUC is {own['sample_auc']:.3f} offline and {own['causal_auc']:.3f} live"
-            if pd.notna(own.get("placebo_auc")):
-                detail += f", and it “finds” a fake boundary in mid-speech with an AUC of {own['placebo_auc']:.3f}"
+            clock = where(audit, encoder="elapsed", check="placebo_auc")["value"].max()
+            if pd.notna(own.get("placebo_auc")) and pd.notna(clock):
+                detail += f". On a fake boundary it scores {own['placebo_auc']:.3f}, and elapsed time alone {clock:.3f}"
             extent = "the whole cut" if reach == float("inf") else f"up to {reach:.0f} ms ahead"
             points.append(Point(f"{encoder} reads {extent}.", f"{detail}."))
     if len(ends):
@@ -158,7 +159,7 @@ def _how_sure(results: Results, verdicts: pd.DataFrame) -> Point:
             f"{len(open_rows) - len(needs)} lie so near a threshold that more speakers may not settle them."
         )
     if len(open_rows) and verdicts["reading"].iloc[0] == "streaming":
-        sentences.append("A larger sample, from `turnprobe audit --frames`, would also help.")
+        sentences.append("A larger sample (the audit's --frames) would also help.")
     if settings["protocol"] == "paper":
         sentences.append(
             "The paper's protocol reports on a quarter of the speakers and can be fooled by a frame counter; "
