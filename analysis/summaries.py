@@ -175,7 +175,7 @@ def audit_summary(results: Results) -> Summary | None:
             else:
                 row["look-ahead"] = "the whole cut" if own["value"] == float("inf") else f"{own['value']:.0f} ms"
         rows.append(row)
-    table = pd.DataFrame(rows, columns=["input", "look-ahead", *titles.values()]).fillna("")
+    table = pd.DataFrame(rows, columns=["input", "look-ahead", *titles.values()], dtype=str).fillna("")
     return Summary("How far each layer reads ahead, and what that is worth to it.", table)
 
 

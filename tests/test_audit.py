@@ -70,7 +70,8 @@ def test_a_countdown_to_the_files_end_is_exposed(audited):
     tables = pipelines.probe(audited, only="curve,audit,baselines", encoders="countdown,fbank", **QUICK)
     checks = tables["audit"].set_index(["encoder", "check"])["value"]
     assert min(checks["countdown", "placebo_auc"], checks["countdown", "sample_auc"]) > 0.98
-    assert checks["countdown", "sample_gain"] < 0.02
+    live = where(tables["curve"], encoder="countdown", reading="streaming", metric="bits", quantity="gain_corrected")
+    assert checks["countdown", "sample_gain"] < live["value"].item() / 4
     assert checks["fbank", "placebo_auc"] < 0.65
     assert checks["countdown", "causal_auc"] == approx(checks["elapsed", "causal_auc"], abs=0.002)
     assert checks["elapsed", "causal_auc"] == approx(
@@ -185,9 +186,9 @@ def test_mistakes_in_a_custom_encoder(calls, tmp_path, spec, options, message):
 
 def test_damage_to_the_audit_is_reported_and_repaired(audited, tmp_path):
     run = shutil.copytree(audited, tmp_path / "run")
-    (run / "audit/prefixes/cache.zarr/liar/now/c/0/0").unlink()
+    (run / "audit/prefixes/cache.zarr/liar/later/c/0/0").unlink()
     assert where(pipelines.info(run), state="damaged")["stream"].tolist() == ["audit/prefixes/liar"]
     with pytest.raises(UserError, match="turnprobe audit"):
-        pipelines.probe(run, only="curve", encoders="liar", layers="now", **QUICK)
+        pipelines.probe(run, only="curve", encoders="liar", layers="later", out=tmp_path / "fresh", **QUICK)
     pipelines.audit(run)
     assert set(pipelines.info(run)["state"]) == {"finished"}

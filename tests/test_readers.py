@@ -146,7 +146,7 @@ def test_speaker_0001_is_not_speaker_1(call):
         ("t.csv", "file,who\ncall.wav,a", "no header with the columns audio and speaker"),
         ("t.csv", "audio,speaker,start,end\ncall.wav,a,1,5,2,5", "line 2: there are more cells"),
         ("t.csv", 'audio,speaker,start,end\ncall.wav,a,1.5,"1,002"', "thousands or decimals"),
-        ("t.csv", "audio,speaker,begin,stop\ncall.wav,a,1,2\ncall.wav,b,3,4", "needs start and end"),
+        ("t.csv", "audio,speaker,t0,t1\ncall.wav,a,1,2\ncall.wav,b,3,4", "needs start and end"),
         ("t.csv", "audio,speaker,start,end\ncall.wav,Bob,1,2\ncall.wav,bob,3,4", "'bob' is spelled almost like 'Bob'"),
         ("t.csv", "audio,speaker\ngone.wav,a", "gone.wav: there is no such audio file"),
     ],
