@@ -54,7 +54,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 @app.command()
 def demo(
-    run: RunArgument,
+    run: RunArgument = Path("runs/demo"),
     corpus_only: Annotated[bool, _option("Only write the corpus, in RUN/corpus.", "--corpus-only")] = False,
 ) -> None:
     """Synthesise two-party calls, and take them through extract, audit, probe and endpoint."""
