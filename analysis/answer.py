@@ -9,7 +9,7 @@ from turnprobe.analysis.tables import RAW_INPUT, Results, layer_name, layers_of,
 from turnprobe.analysis.verdicts import USEFUL_BITS
 
 _WITHOUT_TIMING = {
-    "shortcut": "gains only by a speaker or cut shortcut",
+    "shortcut": "gains by a speaker or cut shortcut, with no timing shown",
     "redundant": "is redundant",
     "inconclusive": "is inconclusive",
 }
