@@ -1,10 +1,10 @@
-"""Reading a run's cache: one zarr array per stream and layer, all cuts end to end on the 25 Hz grid."""
+"""Reading a run's cache: one zarr array per stream and layer, all cuts end to end."""
 
 import json
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import zarr
 
 from turnprobe.extract.errors import DamagedCacheError, UserError
-from turnprobe.extract.frames import Floats, Ints
-from turnprobe.extract.layout import BASE_STREAMS, CACHE_FOLDER, CONTOURS, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE
+from turnprobe.extract.frames import FRAME_RATE, Floats, Ints, frames_in
+from turnprobe.extract.layout import ASR, BASE_STREAMS, CACHE_FOLDER, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE, TURNS
+from turnprobe.extract.stored_layer import Grid, StoredLayer
 
-# Looking float16 up is several times faster than numpy's conversion.
-_WIDENED = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+_HOLDS = {TURNS: "turns at a frame rate of 25 Hz", ASR: "transcribed utterances at each encoder's own frame rate"}
 # The result tables use the first four themselves, and pandas would read the next four as missing.
 _TAKEN_NAMES = (*BASE_STREAMS, "elapsed", "silence", "na", "nan", "none", "null", "zarr.json")
 
@@ -31,6 +30,7 @@ class Cache:
         self.run = run
         self.folder = run / CACHE_FOLDER
         self.attributes = attributes
+        self._grids: dict[float, Grid] = {}
 
     @classmethod
     def open(cls, run: str | os.PathLike[str]) -> "Cache":
@@ -47,32 +47,36 @@ class Cache:
 
     @cached_property
     def cuts(self) -> pd.DataFrame:
-        """A row per cut, in cache order. `frames` is its length on the grid."""
-        cuts = self._table(CUTS_FILE)
-        if cut_checksum(cuts) != self.attributes["cut_checksum"]:
+        """A row per cut, in cache order. `frames` is its length at 25 Hz."""
+        cuts = self.table(CUTS_FILE)
+        if cut_checksum(cuts, self.task) != self.attributes["cut_checksum"]:
             raise DamagedCacheError(f"{self.run / CUTS_FILE} is not the table that the cache was made for. Restore it.")
         return cuts
 
     @cached_property
     def pauses(self) -> pd.DataFrame:
         """A row per mid-turn pause: `cut`, and `start` and `end` in seconds in the recording."""
-        return self._table(PAUSES_FILE)
+        return self.table(PAUSES_FILE)
 
     @cached_property
     def offsets(self) -> Ints:
-        """Cut `i` takes the rows from `offsets[i]` to `offsets[i + 1]` of every layer."""
+        """Cut `i` takes the rows from `offsets[i]` to `offsets[i + 1]` of every layer at 25 Hz."""
         return np.concatenate([[0], np.cumsum(self.cuts["frames"].to_numpy())])
 
     @property
-    def shard_frames(self) -> int:
-        return self.attributes["shard_frames"]
+    def task(self) -> str:
+        return self.attributes.get("cut_settings", {}).get("task", TURNS)
 
-    @property
-    def shard_count(self) -> int:
-        return -(-int(self.offsets[-1]) // self.shard_frames)
+    def require_task(self, task: str, command: str) -> "Cache":
+        if self.task != task:
+            raise UserError(
+                f"`turnprobe {command}` needs {_HOLDS[task]}, and {self.run} holds {_HOLDS[self.task]}. "
+                f"Extract into another folder with --task {task}."
+            )
+        return self
 
     def streams(self) -> list[str]:
-        names = [path.parent.name for path in self.folder.glob("*/zarr.json") if path.parent.name != CONTOURS]
+        names = [path.parent.name for path in self.folder.glob("[!_]*/zarr.json")]
         return sorted(names, key=lambda name: (name not in BASE_STREAMS, name))
 
     def holds(self, stream: str) -> bool:
@@ -98,86 +102,54 @@ class Cache:
     def columns(self, stream: str, layer: str | None = None) -> list[str]:
         """Return the columns' names, which for an encoder are their numbers."""
         named = self.settings(stream).get("columns")
-        return named or [str(column) for column in range(self.array(stream, layer or self.layers(stream)[0]).shape[1])]
+        return named or [str(column) for column in range(self.stored(stream, layer or self.layers(stream)[0]).dims)]
+
+    def frame_rate(self, stream: str, layer: str | int) -> float:
+        return self.settings(stream).get("frame_rates", {}).get(str(layer), FRAME_RATE)
+
+    def grid(self, rate: float) -> Grid:
+        if rate not in self._grids:
+            offsets = self.offsets
+            if rate != FRAME_RATE:
+                offsets = np.cumsum([0, *(frames_in(own, rate) for own in self.cuts["end"] - self.cuts["start"])])
+            self._grids[rate] = Grid(rate, offsets, self.attributes["shard_frames"])
+        return self._grids[rate]
 
     def read(self, stream: str, layer: str | int, cut: str) -> Floats:
         """Return one cut's (frames, dims), as float32."""
         if cut not in self._row_of:
             raise UserError(f"{self.run} has no cut {cut!r}. Their names are in the `cut` column of `cuts`.")
-        row = self._row_of[cut]
-        return self._read_rows(self.array(stream, layer), int(self.offsets[row]), int(self.offsets[row + 1]))
+        return self.stored(stream, layer).cut(self._row_of[cut], widen=True)
 
     def read_layer(self, stream: str, layer: str | int) -> Floats:
         """Return all cuts end to end, as float32."""
-        return self._read_rows(self.array(stream, layer), 0, int(self.offsets[-1]))
+        stored = self.stored(stream, layer)
+        return stored.rows(0, stored.grid.frames)
 
-    def array(self, stream: str, layer: str | int) -> Any:
-        """Return the zarr array itself, in which unwritten rows read as zeros."""
+    def stored(self, stream: str, layer: str | int) -> StoredLayer:
+        """Open a layer for many reads."""
         if str(layer) not in self.layers(stream):
             raise UserError(
                 f"{self.run} has no layer {layer} of {stream}, only {', '.join(self.layers(stream)) or 'none'}. "
                 "Add it with `turnprobe extract --layers`."
             )
-        return _open_array(self.folder / stream / str(layer))
-
-    def done_shards(self, stream: str, layer: str) -> set[int]:
-        return set(_attributes(self.folder / stream / layer)["done"])
+        folder, grid = self.folder / stream / str(layer), self.grid(self.frame_rate(stream, layer))
+        with _describing(folder):
+            return StoredLayer(folder, grid, self.attributes.get("made_by", "extract"))
 
     def finished_layers(self, stream: str) -> list[str]:
-        return [layer for layer in self.layers(stream) if len(self.done_shards(stream, layer)) == self.shard_count]
+        stored = {layer: self.stored(stream, layer) for layer in self.layers(stream)}
+        return [layer for layer, own in stored.items() if len(own.done) == own.grid.shard_count]
 
     def require_finished(self, stream: str, layer: str) -> None:
-        self._require_done(self.array(stream, layer), range(self.shard_count))
-
-    def damaged_shards(self, stream: str, layer: str) -> set[int]:
-        """Read everything recorded as done, and return the shards that are missing or fail a checksum."""
-        array = self.array(stream, layer)
-        damaged = set()
-        for shard in array.attrs["done"]:
-            try:
-                self._read_shard(array, shard, shard * self.shard_frames, (shard + 1) * self.shard_frames)
-            except DamagedCacheError:
-                damaged.add(shard)
-        return damaged
-
-    @property
-    def _command(self) -> str:
-        return self.attributes.get("made_by", "extract")
+        stored = self.stored(stream, layer)
+        stored.require_done(range(stored.grid.shard_count))
 
     @cached_property
     def _row_of(self) -> dict[str, int]:
         return {cut: row for row, cut in enumerate(self.cuts["cut"])}
 
-    def _read_rows(self, array: Any, first: int, last: int) -> Floats:
-        size = self.shard_frames
-        shards = range(first // size, -(-last // size))
-        self._require_done(array, shards)
-        rows = np.empty((last - first, array.shape[1]), dtype=np.float32)
-        for shard in shards:
-            start, stop = max(first, shard * size), min(last, (shard + 1) * size)
-            stored = self._read_shard(array, shard, start, stop)
-            rows[start - first : stop - first] = _WIDENED[stored.view(np.uint16)] if stored.itemsize == 2 else stored
-        return rows
-
-    def _require_done(self, array: Any, shards: Iterable[int]) -> None:
-        if not set(shards) <= set(array.attrs["done"]):
-            raise UserError(
-                f"{array.store.root} is not finished: {len(array.attrs['done'])} of {self.shard_count} shards are "
-                f"written. Run the same `turnprobe {self._command}` again to resume."
-            )
-
-    def _read_shard(self, array: Any, shard: int, start: int, stop: int) -> Floats:
-        path = array.store.root / array.metadata.encode_chunk_key((shard, 0))
-        remedy = f"Run the same `turnprobe {self._command}` again to repair it."
-        # zarr would read a missing or empty shard as zeros.
-        if not path.is_file() or path.stat().st_size == 0:
-            raise DamagedCacheError(f"{path} is missing or empty. {remedy}")
-        try:
-            return array[start:stop]
-        except (ValueError, OSError) as error:
-            raise DamagedCacheError(f"{path} is damaged: it fails its checksum. {remedy}") from error
-
-    def _table(self, name: str) -> pd.DataFrame:
+    def table(self, name: str) -> pd.DataFrame:
         try:
             return pd.read_parquet(self.run / name)
         except (ValueError, OSError) as error:
@@ -186,11 +158,10 @@ class Cache:
             ) from error
 
 
-def cut_checksum(cuts: pd.DataFrame) -> int:
+def cut_checksum(cuts: pd.DataFrame, task: str) -> int:
     """Tie the cache to the cuts' order and times, on which every row's meaning rests."""
-    return zlib.crc32(
-        cuts[["cut", "start", "turn_end", "end", "frames"]].to_csv(index=False, lineterminator="\n").encode()
-    )
+    columns = ["cut", "start", "turn_end", "end", "frames"] + ["text", "split"] * (task == ASR)
+    return zlib.crc32(cuts.reindex(columns=columns).to_csv(index=False, lineterminator="\n").encode())
 
 
 def check_stream_name(name: str) -> None:
@@ -205,11 +176,6 @@ def _attributes(path: Path) -> dict[str, Any]:
     """Read a node's attributes straight from its description, which is far quicker than opening it."""
     with _describing(path):
         return json.loads((path / "zarr.json").read_bytes())["attributes"]
-
-
-def _open_array(path: Path) -> Any:
-    with _describing(path):
-        return zarr.open_array(path, mode="r", zarr_format=3)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from zarr.codecs import Crc32cCodec
 from turnprobe.extract.cache import Cache, cut_checksum
 from turnprobe.extract.errors import DamagedCacheError
 from turnprobe.extract.frames import FRAME_RATE, Floats, frame_at
-from turnprobe.extract.layout import CACHE_FOLDER, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE
+from turnprobe.extract.layout import CACHE_FOLDER, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE, TURNS
 
 _CHUNK_FRAMES = 512
 # Enough shards that a kill loses little, and none so large that a shard of every layer strains memory.
@@ -39,7 +39,7 @@ def create_cache(run: Path, cuts: pd.DataFrame, pauses: pd.DataFrame, attributes
         "format_version": FORMAT_VERSION,
         "frame_rate": FRAME_RATE,
         "shard_frames": chunks * _CHUNK_FRAMES,
-        "cut_checksum": cut_checksum(cuts),
+        "cut_checksum": cut_checksum(cuts, attributes.get("cut_settings", {}).get("task", TURNS)),
     }
     zarr.create_group(run / CACHE_FOLDER, attributes=layout | dict(attributes), overwrite=True)
     return Cache.open(run)
@@ -64,12 +64,13 @@ def update_stream(cache: Cache, stream: str, settings: Mapping[str, Any]) -> Non
 
 def create_layer(cache: Cache, stream: str, layer: str, dims: int, dtype: str) -> None:
     remove_node(cache.folder / stream / layer)
+    grid = cache.grid(cache.frame_rate(stream, layer))
     zarr.create_array(
         cache.folder / stream / layer,
-        shape=(int(cache.offsets[-1]), dims),
+        shape=(grid.frames, dims),
         dtype=dtype,
         chunks=(_CHUNK_FRAMES, dims),
-        shards=(cache.shard_frames, dims),
+        shards=(grid.shard_frames, dims),
         compressors=[Crc32cCodec()],
         dimension_names=("frame", "column"),
         attributes={"done": []},
@@ -82,7 +83,7 @@ def forget_damage(cache: Cache, stream: str) -> list[str]:
     concerned = []
     for layer in cache.layers(stream):
         try:
-            damaged = cache.damaged_shards(stream, layer)
+            damaged = cache.stored(stream, layer).damaged_shards()
         except DamagedCacheError:
             update_stream(cache, stream, {"cached_layers": [name for name in cache.layers(stream) if name != layer]})
             concerned.append(layer)
@@ -106,9 +107,10 @@ class LayerWriter:
 
     def __init__(self, cache: Cache, stream: str, layer: str) -> None:
         self.stream, self.layer = stream, layer
-        self._offsets, self._size = cache.offsets, cache.shard_frames
+        self._stored = cache.stored(stream, layer)
+        self._offsets, self._size = self._stored.grid.offsets, self._stored.grid.shard_frames
         self._array = _open_for_writing(cache, stream, layer)
-        self._pending = set(range(cache.shard_count)) - set(self._array.attrs["done"])
+        self._pending = set(range(self._stored.grid.shard_count)) - self._stored.done
         self._filling: dict[int, tuple[Floats, int]] = {}
 
     def wanted_cuts(self) -> set[int]:
@@ -135,13 +137,13 @@ class LayerWriter:
 
     def _write(self, shard: int, buffer: Floats) -> None:
         # zarr would read a damaged last shard in order to merge with it.
-        (self._array.store.root / self._array.metadata.encode_chunk_key((shard, 0))).unlink(missing_ok=True)
+        self._stored.shard_path(shard).unlink(missing_ok=True)
         self._array[shard * self._size : shard * self._size + len(buffer)] = buffer
         self._array.attrs["done"] = sorted({*self._array.attrs["done"], shard})
         self._pending.remove(shard)
 
     def _shards_of(self, row: int) -> range:
-        return range(self._offsets[row] // self._size, -(-self._offsets[row + 1] // self._size))
+        return self._stored.grid.shards_of(*self._offsets[row : row + 2])
 
     def _length(self, shard: int) -> int:
         return min(self._size, int(self._offsets[-1]) - shard * self._size)

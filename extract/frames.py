@@ -29,6 +29,11 @@ def frame_at(seconds: float) -> int:
     return sample_at(seconds) // SAMPLES_PER_FRAME
 
 
+def frames_in(seconds: float, rate: float) -> int:
+    """Return how many frames a cut has in a layer that is cached at its own rate."""
+    return max(int(sample_at(seconds) * rate / SAMPLE_RATE + 1e-9), 1)
+
+
 def frame_known_at(seconds: float) -> int:
     """Return the latest frame that a live system has, this long into a cut."""
     return frame_at(seconds) - 1 - GRACE_FRAMES
@@ -83,6 +88,11 @@ class Timing:
         latest = np.searchsorted(ready, (frames + 1 + GRACE_FRAMES) * FRAME_MS + 1e-6) - 1
         return np.maximum(frames - latest, 0).tolist()
 
+    def own_grid(self, count: int, seconds: float) -> Ints:
+        """Say which of `count` frames is centred in each frame of a cut, at their own rate. The edges repeat."""
+        late = int(np.floor(self.offset_ms * self.frame_rate / 1000 + 1e-6))
+        return (np.arange(frames_in(seconds, self.frame_rate)) - late).clip(0, count - 1)
+
     def members(self, count: int, grid_frames: int) -> tuple[Ints, Floats]:
         """Say which of `count` frames fall in each grid frame: indices and mean weights, both (grid_frames, most).
 
@@ -107,3 +117,8 @@ def pool_mean(frames: Floats, timing: Timing, grid_frames: int) -> Floats:
 
 def pool_max(frames: Floats, timing: Timing, grid_frames: int) -> Floats:
     return frames[timing.members(len(frames), grid_frames)[0]].max(axis=1)
+
+
+def placed(frames: Floats, timing: Timing, seconds: float, own_rate: bool) -> Floats:
+    """Return a cut's frames as the cache holds them: at their own rate, or pooled to 25 Hz."""
+    return frames[timing.own_grid(len(frames), seconds)] if own_rate else pool_mean(frames, timing, frame_at(seconds))

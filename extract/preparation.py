@@ -7,8 +7,9 @@ import numpy as np
 
 from turnprobe.extract import fbank
 from turnprobe.extract.audio import Audio, at_model_rate
-from turnprobe.extract.frames import FRAME_RATE, SAMPLE_RATE, Floats, pool_mean
-from turnprobe.extract.layout import CONTOURS
+from turnprobe.extract.frames import FRAME_RATE, SAMPLE_RATE, Floats, frame_at, placed
+from turnprobe.extract.layout import CONTOURS, LESSONS
+from turnprobe.extract.prosody import targets
 from turnprobe.extract.prosody.bank import Prosody, prosody_bank
 from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.prosody.windows import ROW_RATE
@@ -23,16 +24,20 @@ class Order:
     channel: int
     start: float
     end: float
-    grid_frames: int
     streams: Collection[str]
     pitch: PitchRange
+    own_rates: bool
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
 
 
 @dataclass(frozen=True)
 class Prepared:
     order: Order
     samples: Floats  # at 16 kHz
-    streams: dict[str, Floats]  # on the grid
+    streams: dict[str, Floats]
 
 
 def prepare(orders: list[Order]) -> list[Prepared]:
@@ -46,17 +51,20 @@ def warm_up() -> None:
 
 def _prepare(order: Order) -> Prepared:
     native = order.audio.read(order.start, order.end)[:, order.channel]
-    return Prepared(order, *base_streams(native, order.audio.rate, order.grid_frames, order.streams, order.pitch))
+    made = base_streams(native, order.audio.rate, order.seconds, order.streams, order.pitch, order.own_rates)
+    return Prepared(order, *made)
 
 
 def base_streams(
-    native: Floats, rate: int, grid_frames: int, names: Collection[str], pitch: PitchRange
+    native: Floats, rate: int, seconds: float, names: Collection[str], pitch: PitchRange, own_rates: bool = False
 ) -> tuple[Floats, dict[str, Floats]]:
-    """Return one channel at 16 kHz, and the named streams of it on the grid."""
-    samples = at_model_rate(native, rate)
+    """Return one channel at 16 kHz, and the named streams of it as the cache holds them."""
+    samples, grid_frames = at_model_rate(native, rate), frame_at(seconds)
     streams = {}
     if "fbank" in names:
-        streams["fbank"] = pool_mean(fbank.fbank(samples), fbank.TIMING, grid_frames)
+        streams["fbank"] = placed(fbank.fbank(samples), fbank.TIMING, seconds, own_rates)
+    if LESSONS in names:
+        streams[LESSONS] = placed(targets.mel_and_targets(samples), targets.TIMING, seconds, own_rates)
     if "prosody" in names or CONTOURS in names:
         prosody = prosody_bank(native, rate, pitch)
         streams["prosody"] = prosody.pooled(grid_frames)

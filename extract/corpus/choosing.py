@@ -28,3 +28,12 @@ def safe_name(label: str) -> str:
     """Make a name fit for a file or an HDF5 dataset, and keep different labels different."""
     safe = re.sub(r"^\W|[^\w.-]", "_", label.encode()[-_LONGEST_NAME:].decode(errors="ignore"))
     return safe if safe == label else f"{safe}-{zlib.crc32(label.encode()):08x}"
+
+
+def timed_label(recording: str, speaker: str, end: float) -> str:
+    return f"{recording}_{speaker}_{end * 1000:08.0f}"
+
+
+def whole_ms(seconds: float) -> float:
+    """Round down, so that a cut never passes the end of its file."""
+    return int(seconds * 1000 + 1e-4) / 1000

@@ -14,14 +14,17 @@ import pandas as pd
 
 from turnprobe.extract.corpus import snapping
 from turnprobe.extract.corpus.channels import assign_channels, has_channel_per_speaker
-from turnprobe.extract.corpus.choosing import safe_name, spread
+from turnprobe.extract.corpus.choosing import safe_name, spread, timed_label, whole_ms
 from turnprobe.extract.corpus.metadata import PERSON, Metadata
 from turnprobe.extract.corpus.model import Corpus, Cut, Findings, Recording, Segment
+from turnprobe.extract.corpus.partition import SPLIT, complete_splits, parse_split
 from turnprobe.extract.corpus.speakers import Scope, local_names
 from turnprobe.extract.corpus.turns import Turn, TurnRules, build_turns
 from turnprobe.extract.corpus.unannotated import find_segments
+from turnprobe.extract.corpus.utterances import utterances
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import frame_at, rng_for
+from turnprobe.extract.layout import ASR, TURNS
 from turnprobe.extract.parallel import Progress, no_progress
 from turnprobe.extract.vad import speech_spans
 
@@ -42,10 +45,15 @@ class CutSettings:
     snap: Snap = "auto"
     target: str | None = None
     limit: int | None = None
+    task: str = TURNS
+    speakers: tuple[str, ...] | None = None
+    longest: float = 60.0  # seconds of an utterance
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
             raise UserError(f"--limit is {self.limit}. Give the number of cuts to take, 1 or more.")
+        if not self.longest > 0:
+            raise UserError(f"--longest is {self.longest}. Give the seconds that an utterance may last.")
 
 
 def cut_table(cuts: list[Cut], metadata: Metadata | None = None) -> pd.DataFrame:
@@ -53,7 +61,7 @@ def cut_table(cuts: list[Cut], metadata: Metadata | None = None) -> pd.DataFrame
     if metadata:
         described = [metadata.of(cut.recording, cut.label) or {} for cut in cuts]
         table = table.join(pd.DataFrame(described, columns=metadata.columns).fillna("").astype(str))
-    return table
+    return table.assign(**{SPLIT: [cut.split for cut in cuts]}) if cuts and cuts[0].split else table
 
 
 def pause_table(cuts: list[Cut]) -> pd.DataFrame:
@@ -79,14 +87,17 @@ class Cutter:
         recordings = [placed for _, placed in self._each(_placed, self.corpus.recordings, "reading channels")]
         self._check_metadata(recordings)
         self._is_target = self._target_test(recordings)
-        conversations = [r for r in recordings if r.segments and not r.is_clip and not r.given]
-        listed = [recording for recording in recordings if recording.given]
-        clips = [r for r in recordings if r.is_clip and self._is_target(r.segments[0])]
-
-        cuts = self._conversation_cuts(conversations) + self._clip_cuts(clips) + self._listed_cuts(listed, decode)
+        self._check_speakers(recordings)
+        if self.settings.task == ASR:
+            cuts, unread = self._utterance_cuts(recordings), recordings
+        else:
+            unread = [r for r in recordings if r.segments and not r.is_clip and not r.given]
+            listed = [recording for recording in recordings if recording.given]
+            clips = [r for r in recordings if r.is_clip and self._is_wanted(r, r.segments[0])]
+            cuts = self._conversation_cuts(unread) + self._clip_cuts(clips) + self._listed_cuts(listed, decode)
         if self.settings.limit:
             cuts = spread(cuts, lambda cut: (cut.speaker, cut.cut))
-        cuts = self._readable(cuts, conversations if decode else [])
+        cuts = self._readable(cuts, unread if decode else [])
         if (
             len(cuts) >= _SUSPICIOUS_SPEAKERS
             and len({cut.speaker for cut in cuts}) == len(cuts)
@@ -110,6 +121,21 @@ class Cutter:
             if len(passed) == len(used):
                 return chosen
             recordings = recordings if self.settings.limit else []
+
+    def _utterance_cuts(self, recordings: list[Recording]) -> list[Cut]:
+        """Split before any limit is taken, so that a speaker's part does not depend on it."""
+        cuts = []
+        for recording, segment, cut in utterances(self.corpus, recordings, self.settings.longest, self.findings):
+            if self._is_wanted(recording, segment):
+                described = (self.metadata and self.metadata.of(recording.name, segment.speaker)) or {}
+                split = parse_split(described[SPLIT], "--metadata") if described.get(SPLIT) else cut.split
+                cuts.append(replace(cut, speaker=self._person(recording, cut.speaker), split=split))
+        if any(cut.split for cut in cuts):
+            self.findings.decisions.append(
+                "The corpus's own split is used. Any part that it lacks is drawn by speaker."
+            )
+        splits = complete_splits([cut.speaker for cut in cuts], [cut.split for cut in cuts])
+        return [replace(cut, split=split) for cut, split in zip(cuts, splits, strict=True)]
 
     def _conversation_cuts(self, recordings: list[Recording]) -> list[Cut]:
         if not recordings:
@@ -146,10 +172,10 @@ class Cutter:
         """Take cuts as they stand. Their listing has no pauses, so extraction finds those with the VAD."""
         cuts: dict[str, Cut] = {}
         for recording, own in self._each(_with_pauses if decode else attrgetter("given"), recordings, "finding pauses"):
-            for cut in (cut for cut in own if self._is_target(Segment(cut.speaker, 0, 0, cut.channel))):
+            for cut in (cut for cut in own if self._is_wanted(recording, Segment(cut.speaker, 0, 0, cut.channel))):
                 name = safe_name(cut.cut)
                 if not name or name in cuts:
-                    name = safe_name(_turn_label(cut.recording, cut.speaker, cut.turn_end))
+                    name = safe_name(timed_label(cut.recording, cut.speaker, cut.turn_end))
                 cuts[name] = replace(cut, cut=name, speaker=self._person(recording, cut.speaker))
         return list(cuts.values())
 
@@ -167,6 +193,25 @@ class Cutter:
         if PERSON in self.metadata.columns:
             self.findings.decisions.append("Where --metadata names a person, that decides who is who.")
 
+    def _check_speakers(self, recordings: list[Recording]) -> None:
+        self._listed = None if self.settings.speakers is None else set(self.settings.speakers)
+        if self._listed is None:
+            return
+        present = {name for r in recordings for s in r.segments for name in (s.speaker, self._person(r, s.speaker))}
+        if absent := sorted(self._listed - present):
+            if len(absent) == len(self._listed):
+                raise UserError(
+                    f"--speakers names nobody in this corpus: it has {absent[0]!r}, and the corpus has names such as "
+                    f"{min(present, default='')!r}. Write one name a line, as `turnprobe cuts` gives them."
+                )
+            self.findings.decisions.append(
+                f"Warning: the corpus lacks {len(absent)} of the names in --speakers, such as {absent[0]!r}."
+            )
+
+    def _is_wanted(self, recording: Recording, segment: Segment) -> bool:
+        names = (segment.speaker, self._person(recording, segment.speaker))
+        return self._is_target(segment) and (self._listed is None or not self._listed.isdisjoint(names))
+
     def _turns(self, recording: Recording) -> list[Turn]:
         turns = []
         for start, end in recording.regions or [(0.0, recording.audio.duration)]:
@@ -181,13 +226,13 @@ class Cutter:
     def _cuts_of(self, recording: Recording, turns: list[Turn], unheard: set[Segment]) -> Iterator[Cut]:
         for turn in turns:
             last = turn.segments[-1]
-            if not self._is_target(last):
+            if not self._is_wanted(recording, last):
                 continue
-            label = recording.name if recording.is_clip else _turn_label(recording.name, turn.speaker, turn.end)
+            label = recording.name if recording.is_clip else timed_label(recording.name, turn.speaker, turn.end)
             name = safe_name(label)
             # A fixed cap would put every long turn's end at the same position.
             longest = rng_for("kept", name).uniform(*LONGEST_KEPT_SECONDS)
-            start, end = round(max(turn.start, turn.end - longest), 3), _whole_ms(turn.tail_end)
+            start, end = round(max(turn.start, turn.end - longest), 3), whole_ms(turn.tail_end)
             reason = turn.left_out
             if not reason and last in unheard:
                 reason = "ended in a segment where the VAD heard no speech"
@@ -271,10 +316,6 @@ class Cutter:
             pool.shutdown(cancel_futures=True)
 
 
-def _turn_label(recording: str, speaker: str, turn_end: float) -> str:
-    return f"{recording}_{speaker}_{turn_end * 1000:08.0f}"
-
-
 def _placed(recording: Recording) -> Recording:
     return recording if recording.given else find_segments(recording) if recording.sides else assign_channels(recording)
 
@@ -299,8 +340,3 @@ def _speech_of_clip(clip: Recording) -> list[Segment]:
 def _decode(cuts: dict[str, list[Cut]], recording: Recording) -> None:
     for cut in cuts[recording.name]:
         recording.audio.read(cut.start, cut.end)
-
-
-def _whole_ms(seconds: float) -> float:
-    """Round down, so that a cut never passes the end of its file."""
-    return int(seconds * 1000 + 1e-4) / 1000

@@ -12,6 +12,7 @@ from turnprobe.extract.audio import AUDIO_SUFFIXES, Audio, Tracks
 from turnprobe.extract.corpus.labels import is_speech
 from turnprobe.extract.corpus.model import Findings, Recording, Segment, annotated_recording
 from turnprobe.extract.corpus.sides import split_name
+from turnprobe.extract.corpus.tags import tags_in
 from turnprobe.extract.corpus.text_files import composed, files_under
 from turnprobe.extract.errors import RecordingError, UserError
 
@@ -24,6 +25,7 @@ class ReadSettings:
     annotations: str | None = None
     tiers: tuple[str, ...] = ()
     silence_labels: tuple[str, ...] = ()
+    for_asr: bool = False  # Then a laugh by itself is kept, and so is the corpus's own split.
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Library:
         return dict(found)
 
     def is_speech(self, text: str) -> bool:
-        return is_speech(text, self.settings.silence_labels)
+        return is_speech(text, self.settings.silence_labels) or (self.settings.for_asr and bool(tags_in(text)))
 
     def named(self, name: str, near: Path, source: str) -> Path | None:
         """Find the file called `name`, preferring one beside `near`."""

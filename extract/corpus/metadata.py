@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from turnprobe.extract.audio import AUDIO_SUFFIXES
+from turnprobe.extract.corpus.partition import SPLIT
 from turnprobe.extract.corpus.rows import SOURCE, our_columns, plain_name, read_rows
 from turnprobe.extract.errors import UserError
 
@@ -21,7 +22,11 @@ class Metadata:
             raise UserError(f"{path} has no header with a speaker column. Write it as recording, speaker, person, ….")
         headings, lines = table
         keys = {ours: heading for ours, heading in our_columns(headings).items() if ours in ("audio", "speaker")}
-        names = {h: PERSON if plain_name(h) == PERSON else h for h in headings if h and h not in keys.values()}
+        names = {
+            h: plain_name(h) if plain_name(h) in (PERSON, SPLIT) else h
+            for h in headings
+            if h and h not in keys.values()
+        }
         if clash := next((name for name in names.values() if name in reserved), None):
             raise UserError(f"{path}: the cuts already have a column {clash}. Rename it.")
         rows: dict[tuple[str, str], dict[str, str]] = {}

@@ -29,7 +29,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Cut:
-    """The audio taken for one turn, with its tail. Times are seconds in the recording."""
+    """The audio taken for one turn with its tail, or for one utterance. Times are seconds in the recording."""
 
     cut: str
     recording: str
@@ -41,6 +41,7 @@ class Cut:
     text: str = ""
     pauses: tuple[tuple[float, float], ...] = ()
     label: str = ""  # the speaker as annotated, before any scope
+    split: str = field(default="", repr=False)  # of an utterance. A run's checksum of its corpus holds the repr.
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Corpus:
     recordings: list[Recording]
     names_are_people: bool = False  # the format itself promises that a speaker's name is theirs alone
     channels_may_count_from_one: bool = False
+    splits: dict[str, str] = field(default_factory=dict)  # by a segment's source, where the corpus has its own
 
 
 def annotated_recording(

@@ -8,6 +8,7 @@ from turnprobe.extract.audio import AUDIO_SUFFIXES
 from turnprobe.extract.corpus.formats import kaldi, lhotse, rttm, table, tiered, transcripts, word_json
 from turnprobe.extract.corpus.library import Library, ReadSettings
 from turnprobe.extract.corpus.model import Corpus, Findings, Recording
+from turnprobe.extract.corpus.partition import split_named
 from turnprobe.extract.corpus.rows import TABLE_SUFFIXES
 from turnprobe.extract.corpus.sides import join_sides
 from turnprobe.extract.corpus.text_files import files_under
@@ -67,12 +68,15 @@ def _read(path: Path, library: Library) -> Corpus:
     if (path / "wav.scp").is_file():
         return kaldi.read_kaldi([path / "wav.scp"], library)
     files = [path] if path.is_file() else _outside_runs(library.files if path == library.folder else files_under(path))
-    by_format = {own: [file for file in files if file.name.lower().endswith(own.endings)] for own in _FORMATS}
+    # RTTM has no words, so for ASR it comes last.
+    formats = sorted(_FORMATS, key=lambda own: library.settings.for_asr and own.name == "RTTM")
+    by_format = {own: [file for file in files if file.name.lower().endswith(own.endings)] for own in formats}
     for format_, candidates in by_format.items():
         is_named = path.is_file() and format_.name != "lhotse"
         if not (chosen := [file for file in candidates if is_named or format_.holds_annotation(file)]):
             continue
-        if format_.name == "Kaldi" and chosen[1:]:
+        are_parts = library.settings.for_asr and all(split_named(file.parent.name) for file in chosen)
+        if format_.name == "Kaldi" and chosen[1:] and not are_parts:
             raise UserError(f"{path} holds both {chosen[0].parent} and {chosen[1].parent}. Give the one that you mean.")
         if others := [
             f.name for f, own in by_format.items() if own and f is not format_ and f.holds_annotation is bool
@@ -96,7 +100,7 @@ def _outside_runs(files: list[Path]) -> list[Path]:
     own = {
         run / name
         for run in runs
-        for name in (CACHE_FOLDER, "audit", "parts", "results", "manifest.json", "detector.json")
+        for name in (CACHE_FOLDER, "audit", "parts", "results", "models", "spliced", "manifest.json", "detector.json")
     }
     return [file for file in files if own.isdisjoint((file, *file.parents))] if own else files
 

@@ -22,7 +22,7 @@ _NAMES = {
     "end": "end end_time endtime stop stop_time tmax xmax to",
     "duration": "duration dur",
     "channel": "channel chan channel_id",
-    "text": "text transcript transcription sentence utterance words word",
+    "text": "text transcript transcription sentence utterance words word hypothesis",
 }
 _UNIT = re.compile(r"_(s|secs?|seconds|(?P<milli>ms|msec|milliseconds))$")
 _SEPARATORS = ",;\t|"
@@ -47,8 +47,8 @@ def seconds_per_unit(heading: str) -> float:
     return 0.001 if (unit := _UNIT.search(plain_name(heading))) and unit["milli"] else 1.0
 
 
-def read_rows(path: Path) -> tuple[list[str], list[Row]] | None:
-    """Return the headings and the rows, or None if no line names a speaker column and something more."""
+def read_rows(path: Path, needed: str = "speaker") -> tuple[list[str], list[Row]] | None:
+    """Return the headings and the rows, or None if no line names the `needed` column and something more."""
     if ".jsonl" in path.name.lower():
         records = [(source, record) for source, record in read_json(path) if isinstance(record, dict)]
         headings = list(dict.fromkeys(heading for _, record in records for heading in record))
@@ -56,12 +56,12 @@ def read_rows(path: Path) -> tuple[list[str], list[Row]] | None:
             {h: "" if own.get(h) is None else str(own[h]).strip() for h in headings} | {SOURCE: source}
             for source, own in records
         ]
-        return (headings, rows) if "speaker" in our_columns(headings) else None
+        return (headings, rows) if needed in our_columns(headings) else None
 
     text = read_text(path)
     for number, line in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]):
         for separator in (own for own in _SEPARATORS if own in line):
-            if "speaker" in our_columns(line.split(separator)):
+            if needed in our_columns(line.split(separator)):
                 return _delimited_rows(path, text, number, separator)
     return None
 

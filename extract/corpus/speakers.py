@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
+from pathlib import Path
 from typing import Literal
 
 from turnprobe.extract.corpus.model import Corpus, Recording
+from turnprobe.extract.corpus.rows import our_columns, read_rows
+from turnprobe.extract.corpus.text_files import numbered_lines
 from turnprobe.extract.errors import UserError
 
 Scope = Literal["auto", "recording", "corpus"]
@@ -45,6 +48,18 @@ def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
     else:
         decision = f"Speaker scope is recording for names such as {examples}, and corpus for the other names."
     return local, decision + (" --speaker-scope overrules this." if scope == "auto" else "")
+
+
+def read_speakers(path: Path) -> tuple[str, ...]:
+    """Read `--speakers`: a name a line, or a table with a speaker column."""
+    if table := read_rows(path):
+        names = {row[our_columns(table[0])["speaker"]] for row in table[1]}
+    else:
+        lines = [line.strip('",;') for _, line in numbered_lines(path)]
+        names = set(lines[bool(lines and our_columns(lines[:1]).get("speaker")) :])
+    if not names - {""}:
+        raise UserError(f"{path} names no speaker. Write one name a line.")
+    return tuple(sorted(names - {""}))
 
 
 def _refuse_lookalikes(recordings: list[Recording], ignored: set[str]) -> None:

@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from turnprobe.extract.encoders import fastconformer, wav2vec2
 from turnprobe.extract.encoders.custom import Custom
 from turnprobe.extract.encoders.protocol import Encoder, Options
+from turnprobe.extract.encoders.tuning_record import read_record
 from turnprobe.extract.encoders.whisper import Whisper
 from turnprobe.extract.encoders.zipformer.checkpoint import find_checkpoint
 from turnprobe.extract.encoders.zipformer.encoder import Zipformer
@@ -43,18 +44,18 @@ def load_encoder(spec: str, options: Options | None = None) -> tuple[Encoder, st
 def _from_transformers(source: str, options: Options, trained: bool) -> tuple[Encoder, str | None]:
     import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    config = _load(transformers.AutoConfig, source, "is not a model that can be loaded")
+    config = load_config(source)
     if config.model_type not in _FAMILIES:
         raise UserError(f"{source} is a {config.model_type} model. Choose one of these kinds: {', '.join(_FAMILIES)}.")
-    extractor = _load(transformers.AutoFeatureExtractor, source, "does not say how to prepare audio for it")
+    extractor = load_pretrained(transformers.AutoFeatureExtractor, source, "does not say how to prepare audio for it")
     if extractor.sampling_rate != SAMPLE_RATE:
         raise UserError(f"{source} expects {extractor.sampling_rate} Hz audio. Choose a {SAMPLE_RATE} Hz model.")
 
     if trained:
         failure = "has no weights that can be loaded"
-        model, report = _load(transformers.AutoModel, source, failure, dtype="float32", output_loading_info=True)
+        model, report = load_pretrained(
+            transformers.AutoModel, source, failure, dtype="float32", output_loading_info=True
+        )
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith(_NEVER_RUN)):
             raise UserError(
                 f"{source} lacks {len(missing)} of its encoder's weights, such as {missing[0]}, which would leave "
@@ -62,13 +63,22 @@ def _from_transformers(source: str, options: Options, trained: bool) -> tuple[En
             )
     else:
         model = transformers.AutoModel.from_config(config, dtype=torch.float32)
+    options.given = read_record(source).get("options", {}) | options.given
     encoder = _FAMILIES[config.model_type](model.eval().requires_grad_(False), extractor, options)
     if Path(source).is_dir():
         return encoder, None
     return encoder, Path(transformers.utils.cached_file(source, "config.json", local_files_only=True)).parent.name
 
 
-def _load(kind: Any, source: str, failure: str, **options: Any) -> Any:
+def load_config(source: str) -> Any:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return load_pretrained(transformers.AutoConfig, source, "is not a model that can be loaded")
+
+
+def load_pretrained(kind: Any, source: str, failure: str, **options: Any) -> Any:
     try:
         return kind.from_pretrained(source, trust_remote_code=False, **options)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:

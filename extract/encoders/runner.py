@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from types import TracebackType
 
 import numpy as np
@@ -12,10 +13,10 @@ from torch.nn.functional import cosine_similarity
 from turnprobe.extract.encoders.precision import PROMISED_COSINE, Caster, Precision, half_types, refine
 from turnprobe.extract.encoders.protocol import Encoder, States
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import SAMPLE_RATE, Floats
+from turnprobe.extract.frames import SAMPLE_RATE, Floats, Ints, Timing, frame_at
 from turnprobe.extract.parallel import map_ahead
 
-Job = tuple[int, Floats, int]  # a cut's row, its 16 kHz samples, and its length on the grid
+Job = tuple[int, Floats, float]  # a cut's row, its 16 kHz samples, and its seconds
 
 _CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 12, 480
 _MOST_CPU_LANES = 8
@@ -24,14 +25,30 @@ _CHECKED_CUTS = (2, 4)
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
+@dataclass(frozen=True)
+class Form:
+    """How states are stored."""
+
+    own_rates: bool = False
+    exact: bool = False  # in float32
+
+
 class Runner:
     """On a CPU, several batches run at once on a core each, which beats sharing every matrix product."""
 
-    def __init__(self, encoder: Encoder, layers: Sequence[str], device: torch.device, cores: int) -> None:
-        self.encoder, self.layers, self.device = encoder, layers, device
+    def __init__(
+        self,
+        encoder: Encoder,
+        layers: Sequence[str],
+        device: torch.device,
+        cores: int,
+        form: Form | None = None,
+        lanes: int = _MOST_CPU_LANES,
+    ) -> None:
+        self.encoder, self.layers, self.device, self._form = encoder, layers, device, form or Form()
         self._caster = Caster(encoder, device)
         on_cpu = device.type == "cpu"
-        self._lanes = min(cores, _MOST_CPU_LANES) if on_cpu and self._caster.can_round else 1
+        self._lanes = min(cores, lanes) if on_cpu and self._caster.can_round else 1
         self._threads = cores // self._lanes if on_cpu else 1
         self._batch_seconds = _CPU_BATCH_SECONDS if on_cpu else _GPU_BATCH_SECONDS
 
@@ -85,9 +102,9 @@ class Runner:
     def use(self, precision: Precision) -> None:
         self._caster.use(precision)
 
-    def encode_one(self, samples: Floats, grid_frames: int) -> dict[str, Floats]:
+    def encode_one(self, samples: Floats, seconds: float) -> dict[str, Floats]:
         """Encode on the caller's thread, which needs no `with`."""
-        return self._encode_batch([(0, samples, grid_frames)])[0][1]
+        return self._encode_batch([(0, samples, seconds)])[0][1]
 
     def exact_states(self, clips: Iterable[Floats]) -> list[States]:
         """Return each clip's frames in float32, at the layers' own rates."""
@@ -132,30 +149,48 @@ class Runner:
             found = None
         if found is None:  # Outside the handler, which would keep the failed pass's memory alive.
             return self._encode_batch(batch[: len(batch) // 2]) + self._encode_batch(batch[len(batch) // 2 :])
-        return [(row, self._on_grid(states, frames)) for (row, _, frames), states in zip(batch, found, strict=True)]
+        by_layer = self._placed(found, [seconds for _, _, seconds in batch])
+        return [(job[0], {layer: own[place] for layer, own in by_layer.items()}) for place, job in enumerate(batch)]
 
-    def _on_grid(self, states: States, grid_frames: int) -> dict[str, Floats]:
-        """Pool on the device, and give float16 wherever the values fit it."""
-        members = {}
-        pooled = {}
-        for layer, frames in states.items():
-            timing = self.encoder.timing(layer)
-            if timing not in members:
-                members[timing] = [
-                    torch.from_numpy(a).to(frames.device) for a in timing.members(len(frames), grid_frames)
-                ]
-            indices, weights = members[timing]
-            pooled[layer] = (frames[indices] * weights[..., None]).sum(dim=1)
-        peaks = [float(frames.abs().max()) for frames in pooled.values()]
+    def _placed(self, found: list[States], seconds: list[float]) -> dict[str, list[Floats]]:
+        """Put a whole batch on its grid on the device, and give float16 wherever the values fit it."""
+        plans, pooled = {}, {}
+        for layer in self.layers:
+            timing, cuts = self.encoder.timing(layer), [states[layer] for states in found]
+            if (key := (timing, *map(len, cuts))) not in plans:
+                plans[key] = self._plan(timing, cuts, seconds)
+            indices, weights, edges = plans[key]
+            pooled[layer] = (torch.cat(cuts)[indices] * weights[..., None]).sum(dim=1), edges
+        peaks = torch.stack([frames.abs().max() for frames, _ in pooled.values()]).tolist()
         if not np.isfinite(peaks).all():
             raise UserError(
                 f"The encoder's states are not finite in {self._caster.precision}. "
                 "Extract it again with --precision float32 --overwrite."
             )
-        return {
-            layer: (frames.half() if peak <= _FLOAT16_MAX else frames).cpu().numpy()
-            for (layer, frames), peak in zip(pooled.items(), peaks, strict=True)
+        copies = {
+            layer: (frames if self._form.exact or peak > _FLOAT16_MAX else frames.half()).to("cpu", non_blocking=True)
+            for (layer, (frames, _)), peak in zip(pooled.items(), peaks, strict=True)
         }
+        if self.device.type != "cpu":  # The copies go to pinned memory, and all at once.
+            torch.accelerator.synchronize(self.device)
+        return {layer: np.split(frames.numpy(), pooled[layer][1]) for layer, frames in copies.items()}
+
+    def _plan(self, timing: Timing, cuts: list[Tensor], seconds: list[float]) -> tuple[Tensor, Tensor, Ints]:
+        """Return `Timing.members` for cuts laid end to end, and where each cut but the first begins."""
+        plans = [
+            (timing.own_grid(len(cut), own)[:, None], None)
+            if self._form.own_rates
+            else timing.members(len(cut), frame_at(own))
+            for cut, own in zip(cuts, seconds, strict=True)
+        ]
+        edges = np.cumsum([0, *(len(members) for members, _ in plans)])
+        indices = np.zeros((edges[-1], max(members.shape[1] for members, _ in plans)), np.int64)
+        weights, origin = np.zeros(indices.shape, np.float32), 0
+        for cut, (members, shares), first in zip(cuts, plans, edges, strict=False):
+            own = np.s_[first : first + len(members), : members.shape[1]]
+            indices[own], weights[own] = origin + members, 1 if shares is None else shares
+            origin += len(cut)
+        return torch.from_numpy(indices).to(cuts[0].device), torch.from_numpy(weights).to(cuts[0].device), edges[1:-1]
 
 
 def _cosine(found: Tensor, reference: Tensor) -> float:

@@ -75,7 +75,7 @@ class Wav2Vec2:
         counts = [len(frames) for frames in inputs]
         padded = pad_sequence(inputs, batch_first=True)
         real = (torch.arange(max(counts)) < torch.tensor(counts)[:, None]).to(padded.device)
-        hidden = [padded, *self._blocks(padded, real, max(map(int, layers)))]
+        hidden = [padded, *run_blocks(self.model, padded, real, 0, max(map(int, layers)))]
         return [{layer: hidden[int(layer)][row, :count] for layer in layers} for row, count in enumerate(counts)]
 
     def reference(self, samples: Floats) -> States:
@@ -125,20 +125,26 @@ class Wav2Vec2:
             pieces.append(frames.float())
         return torch.cat(pieces)
 
-    def _blocks(self, hidden: Tensor, real: Tensor, depth: int) -> Iterator[Tensor]:
-        encoder = self.model.encoder
-        additive = torch.zeros_like(real, dtype=hidden.dtype).masked_fill(~real, -torch.inf)[:, None, None]
-        arguments: dict[str, Any] = {"attention_mask": additive}
-        if self._reads_mel:
-            positions = encoder.embed_positions(hidden) if encoder.embed_positions else None
-            arguments |= {"conv_attention_mask": real, "relative_position_embeddings": positions}
-        elif self.model.config.model_type == "wavlm":
-            arguments = {"attention_mask": real}
-        for block in encoder.layers[:depth]:
-            hidden = block(hidden, **arguments)
-            if isinstance(hidden, tuple):
-                hidden, arguments["position_bias"] = hidden
-            yield hidden
+
+def additive_mask(real: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.zeros_like(real, dtype=dtype).masked_fill(~real, -torch.inf)[:, None, None]
+
+
+def run_blocks(model: Any, hidden: Tensor, real: Tensor, first: int, last: int) -> Iterator[Tensor]:
+    """Yield the layers after `first`, up to `last`, from layer `first` of a padded batch."""
+    encoder, (cuts, frames) = model.encoder, real.shape
+    arguments: dict[str, Any] = {"attention_mask": additive_mask(real, hidden.dtype)}
+    if model.config.model_type == "wav2vec2-bert":
+        positions = encoder.embed_positions(hidden) if encoder.embed_positions else None
+        arguments |= {"conv_attention_mask": real, "relative_position_embeddings": positions}
+    elif model.config.model_type == "wavlm":
+        first_attention = encoder.layers[0].attention  # It alone holds the position bias.
+        bias = first_attention.to(hidden.device).compute_bias(frames, frames)
+        arguments = {"attention_mask": real, "position_bias": bias.repeat(cuts, 1, 1)}
+    for block in encoder.layers[first:last]:
+        hidden = block(hidden, **arguments)
+        hidden = hidden[0] if isinstance(hidden, tuple) else hidden
+        yield hidden
 
 
 def _eager_convolution(layer: Any, frames: Tensor) -> Tensor:

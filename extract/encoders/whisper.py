@@ -22,7 +22,7 @@ class Whisper:
         self.layers = [str(number) for number in range(len(self.model.layers) + 1)]
         self._extractor = extractor
         self._hop = 2 * extractor.hop_length
-        self._window = options.number("window", float(extractor.chunk_length), 1, extractor.chunk_length)
+        self._window = options.number("window", float(extractor.chunk_length), 0.02, extractor.chunk_length)
 
     def dims(self, layer: str) -> int:
         return self.model.config.d_model
@@ -37,7 +37,7 @@ class Whisper:
         if seconds > self._extractor.chunk_length:
             raise UserError(
                 f"A cut lasts {seconds:.1f} s, and this Whisper drops all audio past {self._extractor.chunk_length} s. "
-                "Choose a shorter --tail, or another encoder."
+                f"Choose a shorter --tail, or for ASR --longest {self._extractor.chunk_length}, or another encoder."
             )
         return min(math.ceil(seconds / self._window) * self._window, self._extractor.chunk_length)
 

@@ -1,4 +1,4 @@
-"""Seeded two-party calls, written as stereo FLAC with an RTTM each."""
+"""Seeded two-party calls, written as stereo FLAC with an RTTM each, and one table of their words."""
 
 import shutil
 from pathlib import Path
@@ -14,7 +14,7 @@ from turnprobe.extract.synthetic import script
 from turnprobe.extract.synthetic.marker import MARKER
 from turnprobe.extract.synthetic.voices import VARIANTS, Voice, seed_praat
 
-Utterance = tuple[int, float, Floats]  # its channel, its start and its samples
+Utterance = tuple[int, float, Floats, str]  # its channel, its start, its samples and its words
 
 _SPEAKERS = ("caller", "agent")
 _NOTICE = "These calls are synthetic: eSpeak voices, made by `turnprobe demo`. Nobody spoke them.\n"
@@ -37,19 +37,22 @@ def write_calls(folder: Path, calls: int = len(VARIANTS) // 2, turns: int = 14, 
 def _synthesise(folder: Path, calls: int, turns: int, seed: int) -> None:
     seed_praat(seed + 1)
     variants = rng_for(seed, "voices").permutation(VARIANTS)
+    transcripts = ["audio,speaker,channel,start,duration,text"]
     for number in range(calls):
         rng, name = rng_for(seed, "call", number), f"call{number:02d}"
         voices = [Voice(str(variant), rng) for variant in variants[2 * number : 2 * number + 2]]
         utterances = _converse(voices, turns, rng)
-        length = max(sample_at(start) + len(samples) for _, start, samples in utterances) + 2 * SAMPLE_RATE
+        length = max(sample_at(start) + len(samples) for _, start, samples, _ in utterances) + 2 * SAMPLE_RATE
         audio = rng.normal(0, 10 ** (rng.uniform(-66, -56) / 20), (length, 2))
         lines = []
-        for channel, start, samples in utterances:
+        for channel, start, samples, words in utterances:
             audio[sample_at(start) : sample_at(start) + len(samples), channel] += samples
             times = f"{start:.3f} {len(samples) / SAMPLE_RATE:.3f}"
             lines.append(f"SPEAKER {name} {channel + 1} {times} <NA> <NA> {_SPEAKERS[channel]} <NA> <NA>\n")
+            transcripts.append(f"{name}.flac,{_SPEAKERS[channel]},{channel},{times.replace(' ', ',')},{words}")
         soundfile.write(folder / f"{name}.flac", np.clip(audio, -1, 1), SAMPLE_RATE)
         (folder / f"{name}.rttm").write_text("".join(lines))
+    (folder / "transcripts.csv").write_text("\n".join(transcripts) + "\n")
 
 
 def _converse(voices: list[Voice], turns: int, rng: Generator) -> list[Utterance]:
@@ -61,13 +64,13 @@ def _converse(voices: list[Voice], turns: int, rng: Generator) -> list[Utterance
         for place, words in enumerate(phrases, start=1):
             ends_turn = place == len(phrases)
             samples = voices[holder].say(words, ends_turn, rng)
-            utterances.append((holder, now, samples))
+            utterances.append((holder, now, samples, words))
             now += len(samples) / SAMPLE_RATE
             if ends_turn:
                 now += rng.uniform(0.1, 0.7)
             elif rng.random() < 0.65:
                 if rng.random() < 0.35:
-                    reply = voices[listener].say(script.backchannel(rng), False, rng)
-                    utterances.append((listener, now + rng.uniform(0, 0.15), reply))
+                    reply = voices[listener].say(said := script.backchannel(rng), False, rng)
+                    utterances.append((listener, now + rng.uniform(0, 0.15), reply, said))
                 now += rng.uniform(0.25, 0.95)
     return utterances

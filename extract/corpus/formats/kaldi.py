@@ -7,6 +7,7 @@ from turnprobe.extract.corpus.commands import decoded_file
 from turnprobe.extract.corpus.formats.manifests import Entry, recordings_of
 from turnprobe.extract.corpus.library import Library
 from turnprobe.extract.corpus.model import Corpus, Segment
+from turnprobe.extract.corpus.partition import parse_split
 from turnprobe.extract.corpus.text_files import numbered_lines, parse_seconds
 from turnprobe.extract.errors import RecordingError, UserError
 
@@ -14,7 +15,22 @@ Entries = dict[str, tuple[str, str]]  # key -> (value, place in the file)
 
 
 def read_kaldi(paths: list[Path], library: Library) -> Corpus:
-    listing, folder = paths[0], paths[0].parent
+    """Several folders are the parts of one corpus, such as train, dev and test."""
+    entries: list[Entry] = []
+    splits: dict[str, str] = {}
+    for listing in paths:
+        entries += (own := _read_folder(listing, library))
+        if paths[1:]:
+            splits |= {s.source: parse_split(listing.parent.name, str(listing)) for e in own for s in e.segments}
+    files = {entry.name: entry.files for entry in entries}
+    if twice := next((entry for entry in entries if files[entry.name] != entry.files), None):
+        raise UserError(f"{twice.name} names both {twice.files[0]} and {files[twice.name][0]}. Rename one.")
+    has_segments = (paths[0].parent / "segments").is_file()
+    return Corpus("Kaldi segments" if has_segments else "Kaldi clips", recordings_of(entries, library), splits=splits)
+
+
+def _read_folder(listing: Path, library: Library) -> list[Entry]:
+    folder = listing.parent
     if not (folder / "utt2spk").is_file():
         raise UserError(f"{folder} has a wav.scp but no utt2spk. Add one: splits and intervals go by speaker.")
     files, speakers, texts = (_read_entries(folder / name) for name in ("wav.scp", "utt2spk", "text"))
@@ -35,7 +51,7 @@ def read_kaldi(paths: list[Path], library: Library) -> Corpus:
                     raise RecordingError(f"{source}: {utterance} has no speaker in {folder / 'utt2spk'}. Add it there.")
                 entry.segments.append(Segment(speaker, start, end, None, texts.get(utterance, ("",))[0], source))
             entries.append(entry)
-    return Corpus("Kaldi segments" if has_segments else "Kaldi clips", recordings_of(entries, library))
+    return entries
 
 
 def _read_entries(path: Path) -> Entries:

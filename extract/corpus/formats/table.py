@@ -1,13 +1,15 @@
 """A table of `audio, speaker[, start, end, channel, text]`. A row with no times is a clip."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.corpus.formats import turn_files
 from turnprobe.extract.corpus.library import Annotation, Library, recording_names
 from turnprobe.extract.corpus.model import Corpus, Recording, Segment, annotated_recording, clip_recording
-from turnprobe.extract.corpus.rows import SOURCE, Row, our_columns, read_rows, seconds_per_unit
+from turnprobe.extract.corpus.partition import SPLIT, parse_split
+from turnprobe.extract.corpus.rows import SOURCE, Row, our_columns, plain_name, read_rows, seconds_per_unit
 from turnprobe.extract.corpus.text_files import composed, parse_channel, parse_seconds
 from turnprobe.extract.errors import UserError
 
@@ -40,8 +42,10 @@ def read_tables(paths: list[Path], library: Library) -> Corpus:
         raise UserError(f"The corpus holds both {paths[0]} and {paths[1]}. Give the one that you mean.")
 
     (path, (headings, rows)), *_ = tables.items()
+    named = [heading for heading in headings if plain_name(heading) == SPLIT and library.settings.for_asr]
+    splits = {row[SOURCE]: parse_split(row[heading], row[SOURCE]) for heading in named for row in rows}
     if turn_files.TURN_END in headings:
-        return turn_files.from_table(path, rows, library)
+        return replace(turn_files.from_table(path, rows, library), splits=splits)
     by_name = defaultdict(list)
     for written, segment in _segments(headings, rows, library):
         by_name[written].append(segment)
@@ -53,7 +57,7 @@ def read_tables(paths: list[Path], library: Library) -> Corpus:
     for (file, segments), name in zip(by_file.items(), recording_names(list(by_file)), strict=True):
         with library.findings.guard(name):
             recordings += _recordings(name, Audio.open(file), segments)
-    return Corpus("Table", recordings, channels_may_count_from_one=True)
+    return Corpus("Table", recordings, channels_may_count_from_one=True, splits=splits)
 
 
 def _segments(headings: list[str], rows: list[Row], library: Library) -> list[tuple[str, Segment]]:

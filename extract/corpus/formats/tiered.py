@@ -24,18 +24,20 @@ def _parsing(path: Path, kind: str) -> Iterator[None]:
         raise UserError(f"{path} cannot be read as {kind} ({type(error).__name__}: {error}). Save it again.") from error
 
 
-def read_textgrids(paths: list[Path], library: Library) -> Corpus:
+def textgrid_tiers(path: Path) -> list[Tier]:
     from praatio import textgrid
 
-    grids = {}
-    for path in paths:
-        with _parsing(path, "a TextGrid in UTF-8 or UTF-16"):
-            grid = textgrid.openTextgrid(str(path), False, reportingMode="silence", duplicateNamesMode="rename")
-            grids[path] = [
-                Tier(composed(tier.name), [(start, end, composed(text)) for start, end, text in tier.entries])
-                for tier in grid.tiers
-                if isinstance(tier, textgrid.IntervalTier)
-            ]
+    with _parsing(path, "a TextGrid in UTF-8 or UTF-16"):
+        grid = textgrid.openTextgrid(str(path), False, reportingMode="silence", duplicateNamesMode="rename")
+        return [
+            Tier(composed(tier.name), [(start, end, composed(text)) for start, end, text in tier.entries])
+            for tier in grid.tiers
+            if isinstance(tier, textgrid.IntervalTier)
+        ]
+
+
+def read_textgrids(paths: list[Path], library: Library) -> Corpus:
+    grids = {path: textgrid_tiers(path) for path in paths}
     if all(map(turn_files.holds_turns, grids.values())):
         return turn_files.from_textgrids(grids, library)
     annotations = (
