@@ -11,14 +11,19 @@ from pathlib import Path
 import jinja2
 import matplotlib
 
-from turnprobe.analysis import summaries
+from turnprobe.analysis import asr_summaries, summaries
 from turnprobe.analysis.answer import answer, live_points
-from turnprobe.analysis.figures import curves, example, reconstruction, similarity, streaming, style
+from turnprobe.analysis.figures import asr, curves, example, reconstruction, similarity, streaming, style
 from turnprobe.analysis.figures.style import Drawing
 from turnprobe.analysis.summaries import Summary
 from turnprobe.analysis.tables import Results
 
-_TEMPLATE = Path(__file__).with_name("report.html")
+_ASR_TITLES = {
+    "film": "A side input against a null control",
+    "delta": "Delta embeddings",
+    "nonverbal": "Non-verbal sounds",
+    "scored": "Another system",
+}
 _DOTS_PER_INCH = 150
 
 
@@ -39,6 +44,11 @@ class _Page:
         if shown:
             self.sections.append((title, shown))
 
+    def rendered(self, template: str, **values: object) -> tuple[str, dict[str, bytes]]:
+        loader = jinja2.FileSystemLoader(Path(__file__).parent)
+        templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+        return templates.get_template(template).render(sections=self.sections, **values), self.files
+
     def _saved(self, drawing: Drawing, suffix: str) -> _Picture:
         for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             content = io.BytesIO()
@@ -51,6 +61,8 @@ class _Page:
 
 def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
     """Return the page, and the figures' contents by file name."""
+    if "asr" in results.manifest:
+        return _asr_report(results)
     page = _Page()
     answers = []
     with matplotlib.rc_context(style.SETTINGS):
@@ -93,11 +105,28 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
         page.add("Similarity", similarity.similarity_to_prosody(results), similarity.similarity_maps(results))
         page.add("One cut", example.example_cut(results))
 
-    template = jinja2.Template(_TEMPLATE.read_text(encoding="utf-8"), autoescape=True, undefined=jinja2.StrictUndefined)
     shown = [(added, reading, points) for added, reading, points in answers if points]
-    return template.render(
-        answers=shown, live=live_points(results), sections=page.sections, **results.manifest
-    ), page.files
+    return page.rendered("report.html", answers=shown, live=live_points(results), **results.manifest)
+
+
+def _asr_report(results: Results) -> tuple[str, dict[str, bytes]]:
+    page, experiments = _Page(), sorted(results.manifest["asr"], key=_in_order_of_size)
+    first_delta = next((name for name in experiments if name.startswith("delta")), None)
+    with matplotlib.rc_context(style.SETTINGS):
+        for name in experiments:
+            drawn = [asr.contrast_intervals, asr.rho_by_layer, asr.tag_counts, asr.f1_by_tag]
+            drawn += [asr.cca_by_layer] * (name == first_delta)
+            title = f"{_ASR_TITLES[name.partition('_')[0]]}: {name}"
+            page.add(
+                title, *asr_summaries.tables(results, name), *(draw(results, name) for draw in drawn), suffix=f"_{name}"
+            )
+    answers = [(name, asr_summaries.answer(results, name)) for name in experiments]
+    return page.rendered("asr_report.html", answers=answers, **results.manifest)
+
+
+def _in_order_of_size(experiment: str) -> tuple[int, float]:
+    hours = re.fullmatch(r"delta_(.+)h", experiment)
+    return list(_ASR_TITLES).index(experiment.partition("_")[0]), float(hours[1] if hours else "inf")
 
 
 def _suffix(added: str, reading: str = "offline") -> str:

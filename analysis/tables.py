@@ -14,7 +14,8 @@ Layer = tuple[str, str]  # its encoder and its name
 _NUMBER_COLUMNS = {
     "value", "low", "high", "p", "p_adjusted", "r2", "window", "behind_best", "rank", "jaccard", "speakers_needed",
     "split", "c_alone", "c_joint", "time", "label", "turn_end", "wave_low", "wave_high", "f0_hz", "level_db",
-    "budget_ms", "latency_ms", "latency_low", "latency_high", "false_cutoffs", "length_ms",
+    "budget_ms", "latency_ms", "latency_low", "latency_high", "false_cutoffs", "length_ms", "seed", "wer",
+    "parameters", "precision", "recall", "f1", "support", "before", "after",
 }  # fmt: skip
 
 

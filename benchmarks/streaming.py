@@ -14,7 +14,7 @@ from turnprobe import pipelines
 from turnprobe.extract.encoders.loading import load_encoder
 from turnprobe.extract.encoders.runner import Runner
 from turnprobe.extract.fbank import fbank
-from turnprobe.extract.frames import SAMPLES_PER_FRAME
+from turnprobe.extract.frames import SAMPLE_RATE
 
 CUTS = 48
 
@@ -32,7 +32,7 @@ def races() -> Iterator[Race]:
 
     theirs(clips[:4])  # It compiles its activations at first.
     their_seconds, _ = timed(lambda: theirs(clips))
-    jobs = [[(row, clip, len(clip) // SAMPLES_PER_FRAME) for row, clip in enumerate(clips)]]
+    jobs = [[(row, clip, len(clip) / SAMPLE_RATE) for row, clip in enumerate(clips)]]
     for requested in ("float32", "auto"):
         with Runner(encoder, encoder.layers, torch.device("cpu"), cpu_count()) as runner:
             precision, _ = runner.settle_precision(requested, clips)

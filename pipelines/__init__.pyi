@@ -1,3 +1,8 @@
+from .asr.delta_experiment import delta as delta
+from .asr.film_experiment import film as film
+from .asr.finetuning import finetune as finetune
+from .asr.nonverbal_experiment import nonverbal as nonverbal
+from .asr.transcription import transcribe as transcribe
 from .auditing import audit as audit
 from .cutting import cuts as cuts
 from .demonstration import demo as demo

@@ -9,18 +9,16 @@ import pandas as pd
 
 from turnprobe.extract import cache_writer
 from turnprobe.extract.cache import Cache
-from turnprobe.extract.corpus.library import ReadSettings
-from turnprobe.extract.corpus.model import Corpus, Findings
-from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import GRACE_FRAMES, rng_for, sample_at
+from turnprobe.extract.layout import TURNS
 from turnprobe.pipelines import audit_plan, run_folder
 from turnprobe.pipelines.audit_store import AUDIT, PLACEBO, PREFIXES, RECORD, SAMPLE, Audit, frames_of, remove_audit
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.encoding import Request, fill_cache, forget_damage, reload_encoder
-from turnprobe.pipelines.extraction import corpus_checksum
 from turnprobe.pipelines.filling import Filler
 from turnprobe.pipelines.options import job_count
+from turnprobe.pipelines.run_audio import AudioOf, audio_of
 from turnprobe.pipelines.run_folder import PathLike, as_path
 from turnprobe.pipelines.sources import Source
 from turnprobe.probes.sampling import draw_sample
@@ -47,7 +45,7 @@ def audit(
 
     `cuts` and `frames` size the sample: by default as in an earlier audit, or else 4 frames each for 1,000 cuts.
     """
-    cache, cores = Cache.open(as_path(run)), job_count(jobs)
+    cache, cores = Cache.open(as_path(run)).require_task(TURNS, "audit"), job_count(jobs)
     streams = ["fbank", *(stream for stream in cache.streams() if "spec" in cache.settings(stream))]
     for stream in streams:
         for layer in cache.layers(stream):
@@ -57,7 +55,7 @@ def audit(
         for part in filter(None, map(state.part, _KEPT)):
             forget_damage(part, streams)
         if pending := [stream for stream in streams if not _is_audited(state, stream)]:
-            source = _same_corpus(cache, corpus)
+            source = audio_of(cache, moved_to=corpus)
             for stream in pending:
                 _audit_stream(state, stream, source, device, cores)
     rows = [(s, layer, "lookahead_ms", state.lookahead_ms(s, layer)) for s in streams for layer in cache.layers(s)]
@@ -106,23 +104,12 @@ def _is_audited(state: Audit, stream: str) -> bool:
     return all(state.measured(stream, own.layer) and all(state.has(name, own) for name in parts) for own in layers)
 
 
-def _same_corpus(cache: Cache, moved_to: PathLike | None) -> Corpus:
-    path = as_path(moved_to or cache.attributes.get("corpus_location", cache.attributes["corpus"]["path"]))
-    if not path.exists():
-        raise UserError(f"The audit needs the audio, and {path} is gone. Say where the corpus is now with --corpus.")
-    findings = Findings(skip_errors=bool(cache.attributes["corpus"]["skipped"]))
-    corpus = read_corpus(path, findings, ReadSettings(**cache.attributes.get("reading", {})))
-    if corpus_checksum(corpus) != cache.attributes["corpus_checksum"]:
-        raise UserError(f"{path} is not the corpus that {cache.run} was extracted from. Give that one with --corpus.")
-    return corpus
-
-
-def _audit_stream(state: Audit, stream: str, corpus: Corpus, device: str | None, cores: int) -> None:
+def _audit_stream(state: Audit, stream: str, audio: AudioOf, device: str | None, cores: int) -> None:
     from turnprobe.extract.encoders.log_mel import LogMel
 
     cache, settings = state.cache, state.cache.settings(stream)
     encoder = LogMel() if stream == "fbank" else reload_encoder(stream, settings)
-    layers = _measure(encoder, cache.layers(stream), Filler(cache, corpus, cores, ()), device)
+    layers = _measure(encoder, cache.layers(stream), Filler(cache, audio, cores, ()), device)
     state.record["streams"][stream] = {"id": settings["id"], "layers": layers}
     run_folder.write_json(state.folder / RECORD, state.record)
     if any(not own["as_stated"] and encoder.available_ms(layer, 1) is not None for layer, own in layers.items()):
@@ -132,7 +119,7 @@ def _audit_stream(state: Audit, stream: str, corpus: Corpus, device: str | None,
     if stream != "fbank" and parts:
         say(_cost(cache, stream, encoder, parts))
     for name, part in parts.items():
-        filler = Filler(part, corpus, cores, ["fbank"] * (stream == "fbank"), _KEPT[name])
+        filler = Filler(part, audio, cores, ["fbank"] * (stream == "fbank"), _KEPT[name])
         filler.title = f"{name} of "
         requests = []
         if stream != "fbank":

@@ -2,12 +2,44 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from turnprobe import pipelines
 from turnprobe.extract.errors import DamagedCacheError, UserError
+from turnprobe.pipelines.asr.cli import add_commands
+from turnprobe.pipelines.cli_options import (
+    Annotations,
+    Backchannel,
+    BackchannelPause,
+    CorpusArgument,
+    Device,
+    Hdf5Argument,
+    Jobs,
+    Lapse,
+    Layers,
+    Limit,
+    Longest,
+    MetadataFile,
+    MovedCorpus,
+    Out,
+    Overwrite,
+    PitchCeiling,
+    PitchFloor,
+    RunArgument,
+    SilenceLabels,
+    SkipErrors,
+    Snap,
+    Speakers,
+    SpeakerScope,
+    Tail,
+    Target,
+    Task,
+    Tiers,
+    given_only,
+    option,
+)
 
 app = typer.Typer(
     help="Does prosody add anything to what a speech encoder already knows? Layer by layer, with error bars.",
@@ -18,44 +50,10 @@ app = typer.Typer(
 )
 
 
-def _option(text: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
-
-
-CorpusArgument = Annotated[Path, typer.Argument(help="A folder of audio, annotated or not, or a manifest or table.")]
-RunArgument = Annotated[Path, typer.Argument(help="The run's folder.")]
-Hdf5Argument = Annotated[Path, typer.Argument(help="An HDF5 file with a frames × dimensions dataset per cut.")]
-Layers = Annotated[list[str] | None, _option("Only these layers, as in 0,6,12.", metavar="LIST")]
-Overwrite = Annotated[bool, _option("Replace what disagrees with this command.", "--overwrite")]
-Device = Annotated[str | None, _option("Default: cuda if there is one, else mps, else cpu.")]
-Out = Annotated[Path | None, _option("Write results here instead of in RUN.", metavar="FOLDER")]
-Jobs = Annotated[int | None, _option("Cores to use. Default: all that this process may.")]
-SkipErrors = Annotated[bool, _option("Leave out faulty recordings, and list them.", "--skip-errors")]
-Annotations = Annotated[Path | None, _option("Where the annotations are, if not in CORPUS.", metavar="PATH")]
-Tiers = Annotated[list[str] | None, _option("The tiers that are speech, as names or patterns.", metavar="LIST")]
-SilenceLabels = Annotated[list[str] | None, _option("More labels that mean silence.", metavar="LIST")]
-MetadataFile = Annotated[Path | None, _option("A table by recording and speaker, with person or more.", metavar="FILE")]
-PitchFloor = Annotated[float | None, _option("The lowest pitch, in Hz. Default: 60.")]
-PitchCeiling = Annotated[float | None, _option("The highest pitch, in Hz. Default: 500.")]
-Limit = Annotated[int | None, _option("Take a seeded sample of this many cuts, spread over speakers.")]
-Target = Annotated[str | None, _option("Take cuts from one side only: a speaker, or a channel from 0.")]
-SpeakerScope = Annotated[str | None, _option("Where a name means one person.", metavar="auto|recording|corpus")]
-Snap = Annotated[str | None, _option("Trim segments to the speech that Silero VAD hears.", metavar="auto|on|off")]
-Tail = Annotated[float | None, _option("Most seconds kept after a turn's end. Default: 1.3.")]
-Lapse = Annotated[float | None, _option("A pause of more seconds starts a turn afresh. Default: 2.")]
-Backchannel = Annotated[float | None, _option("Most seconds that a backchannel lasts. Default: 1.")]
-BackchannelPause = Annotated[float | None, _option("Most seconds that the holder pauses around one. Default: 1.")]
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    """Leave each default to the function that owns it."""
-    return {name: value for name, value in options.items() if value is not None}
-
-
 @app.command()
 def demo(
     run: RunArgument = Path("runs/demo"),
-    corpus_only: Annotated[bool, _option("Only write the corpus, in RUN/corpus.", "--corpus-only")] = False,
+    corpus_only: Annotated[bool, option("Only write RUN/corpus and RUN/sounds.", "--corpus-only")] = False,
 ) -> None:
     """Synthesise two-party calls, and take them through extract, audit, probe and endpoint."""
     from turnprobe.pipelines import printing
@@ -71,12 +69,15 @@ def demo(
 @app.command()
 def cuts(
     corpus: CorpusArgument,
-    audio: Annotated[Path | None, _option("Also write each cut as a WAV here.", metavar="FOLDER")] = None,
-    textgrid: Annotated[Path | None, _option("Also write the turns as TextGrids here.", metavar="FOLDER")] = None,
+    audio: Annotated[Path | None, option("Also write each cut as a WAV here.", metavar="FOLDER")] = None,
+    textgrid: Annotated[Path | None, option("Also write the turns as TextGrids here.", metavar="FOLDER")] = None,
     annotations: Annotations = None,
     tiers: Tiers = None,
     silence_labels: SilenceLabels = None,
     metadata: MetadataFile = None,
+    task: Task = None,
+    speakers: Speakers = None,
+    longest: Longest = None,
     limit: Limit = None,
     target: Target = None,
     speaker_scope: SpeakerScope = None,
@@ -90,7 +91,7 @@ def cuts(
     jobs: Jobs = None,
 ) -> None:
     """List what extract would take, as CSV. Loads no encoder."""
-    table = pipelines.cuts(**_given(locals()))
+    table = pipelines.cuts(**given_only(locals()))
     from turnprobe.pipelines.printing import print_csv
 
     print_csv(table)
@@ -102,7 +103,7 @@ def extract(
     run: RunArgument,
     encoders: Annotated[
         list[str] | None,
-        _option(
+        option(
             "A Hugging Face name or folder, zipformer:FILE, random:SPEC or python:module:attribute. Repeatable.",
             "--encoder",
             metavar="[NAME=]SPEC",
@@ -110,16 +111,19 @@ def extract(
     ] = None,
     layers: Layers = None,
     encoder_options: Annotated[
-        list[str] | None, _option("Such as window=10. Repeatable.", "--encoder-option", metavar="KEY=VALUE")
+        list[str] | None, option("Such as window=10. Repeatable.", "--encoder-option", metavar="KEY=VALUE")
     ] = None,
     device: Device = None,
     precision: Annotated[
-        str | None, _option("auto is the fastest that stays true to float32.", metavar="auto|float32|bfloat16|float16")
+        str | None, option("auto is the fastest that stays true to float32.", metavar="auto|float32|bfloat16|float16")
     ] = None,
     annotations: Annotations = None,
     tiers: Tiers = None,
     silence_labels: SilenceLabels = None,
     metadata: MetadataFile = None,
+    task: Task = None,
+    speakers: Speakers = None,
+    longest: Longest = None,
     limit: Limit = None,
     target: Target = None,
     speaker_scope: SpeakerScope = None,
@@ -128,6 +132,11 @@ def extract(
     lapse: Lapse = None,
     backchannel: Backchannel = None,
     backchannel_pause: BackchannelPause = None,
+    events: Annotated[Path | None, option("Splice these isolated sounds into pauses.", metavar="FOLDER")] = None,
+    event_shares: Annotated[
+        list[str] | None,
+        option("How often each tag trains, as in breath=16,cry=1. Default: a long tail.", metavar="LIST"),
+    ] = None,
     pitch_floor: PitchFloor = None,
     pitch_ceiling: PitchCeiling = None,
     skip_errors: SkipErrors = False,
@@ -135,21 +144,21 @@ def extract(
     jobs: Jobs = None,
 ) -> None:
     """Cache fbank, prosody and each encoder's layers. Run it again to resume, repair, or add an encoder."""
-    pipelines.extract(**_given(locals()))
+    pipelines.extract(**given_only(locals()))
 
 
 @app.command()
 def audit(
     run: RunArgument,
-    cuts: Annotated[int | None, _option("How many cuts to sample. Default: 1000.")] = None,
-    frames: Annotated[int | None, _option("How many scored frames for each. Default: 4.")] = None,
-    corpus: Annotated[Path | None, _option("Where the corpus is now, if it has moved.")] = None,
+    cuts: Annotated[int | None, option("How many cuts to sample. Default: 1000.")] = None,
+    frames: Annotated[int | None, option("How many scored frames for each. Default: 4.")] = None,
+    corpus: MovedCorpus = None,
     device: Device = None,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
 ) -> None:
     """Measure each encoder's look-ahead, and encode what the streaming reading, placebo and endpointer need."""
-    table = pipelines.audit(**_given(locals()))
+    table = pipelines.audit(**given_only(locals()))
     from turnprobe.pipelines.printing import print_lookahead
 
     print_lookahead(table)
@@ -160,28 +169,28 @@ def probe(
     run: RunArgument,
     only: Annotated[
         list[str] | None,
-        _option("Any of curve, audit, baselines, reconstruction, features, selection, similarity.", metavar="LIST"),
+        option("Any of curve, audit, baselines, reconstruction, features, selection, similarity.", metavar="LIST"),
     ] = None,
-    encoders: Annotated[list[str] | None, _option("Only this stream. Repeatable.", "--encoder", metavar="NAME")] = None,
+    encoders: Annotated[list[str] | None, option("Only this stream. Repeatable.", "--encoder", metavar="NAME")] = None,
     layers: Layers = None,
-    detectors: Annotated[list[str] | None, _option("Default: both.", "--detector", metavar="logistic|mlp")] = None,
+    detectors: Annotated[list[str] | None, option("Default: both.", "--detector", metavar="logistic|mlp")] = None,
     collars: Annotated[
-        list[str] | None, _option("Frames, or 'after'. Default: 10, 5, 15 and after.", "--collar", metavar="W")
+        list[str] | None, option("Frames, or 'after'. Default: 10, 5, 15 and after.", "--collar", metavar="W")
     ] = None,
     add: Annotated[
-        list[str] | None, _option("What to add, such as prosody/pitch. Default: prosody.", metavar="STREAM[:LAYER]")
+        list[str] | None, option("What to add, such as prosody/pitch. Default: prosody.", metavar="STREAM[:LAYER]")
     ] = None,
-    given: Annotated[list[str] | None, _option("What both inputs get, such as prosody/vad.", metavar="STREAM")] = None,
-    by: Annotated[list[str] | None, _option("Also give the curve for each value of this.", metavar="COLUMN")] = None,
-    protocol: Annotated[str | None, _option("Default: strict.", metavar="strict|paper")] = None,
-    seed: Annotated[int | None, _option("Seeds splits, shifts and draws. Default: 0.")] = None,
+    given: Annotated[list[str] | None, option("What both inputs get, such as prosody/vad.", metavar="STREAM")] = None,
+    by: Annotated[list[str] | None, option("Also give the curve for each value of this.", metavar="COLUMN")] = None,
+    protocol: Annotated[str | None, option("Default: strict.", metavar="strict|paper")] = None,
+    seed: Annotated[int | None, option("Seeds splits, shifts and draws. Default: 0.")] = None,
     out: Out = None,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
-    scheduler: Annotated[str | None, _option("A Dask scheduler whose workers see RUN.", metavar="ADDRESS")] = None,
+    scheduler: Annotated[str | None, option("A Dask scheduler whose workers see RUN.", metavar="ADDRESS")] = None,
 ) -> None:
     """Measure what the added stream is worth at each layer, and write the report. Keeps finished work."""
-    options = _given(locals())
+    options = given_only(locals())
     from turnprobe.pipelines import printing
 
     pipelines.probe(**options, on_curve=printing.print_curve)
@@ -202,13 +211,13 @@ def endpoint(run: RunArgument, out: Out = None, jobs: Jobs = None) -> None:
 def detect(
     run: Annotated[Path, typer.Argument(help="The folder in which endpoint saved its detector.")],
     audio: Annotated[Path, typer.Argument(help="An audio file with one speaker a channel.")],
-    output: Annotated[Path | None, _option("A .csv or .TextGrid. Default: stdout.", "--output", "-o")] = None,
-    channel: Annotated[int | None, _option("Counted from 0. Default: each in turn.")] = None,
-    latency: Annotated[float | None, _option("The mean latency to allow, in ms. Default: 600.")] = None,
+    output: Annotated[Path | None, option("A .csv or .TextGrid. Default: stdout.", "--output", "-o")] = None,
+    channel: Annotated[int | None, option("Counted from 0. Default: each in turn.")] = None,
+    latency: Annotated[float | None, option("The mean latency to allow, in ms. Default: 600.")] = None,
     device: Device = None,
 ) -> None:
     """Find turn ends in new audio, with no look at the future."""
-    table = pipelines.detect(**_given(locals()))
+    table = pipelines.detect(**given_only(locals()))
     from turnprobe.pipelines.printing import print_csv
 
     if output is None:
@@ -244,13 +253,13 @@ def info(run: RunArgument) -> None:
 @app.command()
 def prosody(
     audio: Annotated[Path, typer.Argument(help="An audio file.")],
-    output: Annotated[Path | None, _option("Default: stdout.", "--output", "-o", metavar="FILE.csv")] = None,
-    channel: Annotated[int | None, _option("Counted from 0. Default: 0.")] = None,
+    output: Annotated[Path | None, option("Default: stdout.", "--output", "-o", metavar="FILE.csv")] = None,
+    channel: Annotated[int | None, option("Counted from 0. Default: 0.")] = None,
     pitch_floor: PitchFloor = None,
     pitch_ceiling: PitchCeiling = None,
 ) -> None:
     """Compute time, f0_hz and the 41 causal prosody features, 100 rows a second."""
-    table = pipelines.prosody(**_given(locals()))
+    table = pipelines.prosody(**given_only(locals()))
     from turnprobe.pipelines.printing import print_csv
 
     if output is None:
@@ -261,7 +270,7 @@ def prosody(
 def export(
     run: RunArgument,
     file: Hdf5Argument,
-    stream: Annotated[str, _option("The stream to write.", metavar="NAME")],
+    stream: Annotated[str, option("The stream to write.", metavar="NAME")],
     layers: Layers = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -273,11 +282,14 @@ def export(
 def import_(
     run: RunArgument,
     file: Hdf5Argument,
-    name: Annotated[str, _option("The new stream's name.", "--name", metavar="NAME")],
+    name: Annotated[str, option("The new stream's name.", "--name", metavar="NAME")],
     overwrite: Overwrite = False,
 ) -> None:
     """Add features of your own to the cache, from HDF5."""
     pipelines.import_stream(**locals())
+
+
+add_commands(app)
 
 
 def main() -> None:

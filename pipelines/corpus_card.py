@@ -3,7 +3,7 @@
 import re
 
 from turnprobe.extract.cache import Cache
-from turnprobe.pipelines.run_folder import replacing
+from turnprobe.extract.whole_files import replacing
 
 CARD = "corpus.md"
 

@@ -16,11 +16,12 @@ from turnprobe.extract.corpus.library import ReadSettings
 from turnprobe.extract.corpus.metadata import Metadata
 from turnprobe.extract.corpus.model import Corpus, Cut, Findings
 from turnprobe.extract.corpus.reading import read_corpus
-from turnprobe.extract.corpus.speakers import Scope
+from turnprobe.extract.corpus.speakers import Scope, read_speakers
 from turnprobe.extract.corpus.turns import TurnRules
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE
-from turnprobe.pipelines.console import progress, say
+from turnprobe.extract.layout import ASR, TASKS, TURNS
+from turnprobe.pipelines.console import counted, progress, say
 from turnprobe.pipelines.options import Names, job_count, listed, require_choice
 from turnprobe.pipelines.run_folder import PathLike, as_path, refuse_foreign
 
@@ -42,14 +43,20 @@ class CorpusOptions:
         target: str | int | None = None,
         speaker_scope: Scope = "auto",
         snap: Snap = "auto",
+        task: str = TURNS,
+        speakers: PathLike | None = None,
+        longest: float = CutSettings.longest,
         **rules: float,
     ) -> "CorpusOptions":
         require_choice("speaker-scope", speaker_scope, get_args(Scope))
         require_choice("snap", snap, get_args(Snap))
+        require_choice("task", task, TASKS)
+        group = read_speakers(as_path(speakers)) if speakers else None
+        side = None if target is None else str(target)
         folder = str(as_path(annotations).absolute()) if annotations else None
         return cls(
-            ReadSettings(folder, tuple(listed(tiers)), tuple(listed(silence_labels))),
-            CutSettings(TurnRules(**rules), speaker_scope, snap, None if target is None else str(target), limit),
+            ReadSettings(folder, tuple(listed(tiers)), tuple(listed(silence_labels)), for_asr=task == ASR),
+            CutSettings(TurnRules(**rules), speaker_scope, snap, side, limit, task, group, longest),
             Metadata.read(as_path(metadata), [*CUT_COLUMNS, "frames", "audio", "row"]) if metadata else None,
         )
 
@@ -82,26 +89,25 @@ def cuts(
 def take_cuts(corpus: Corpus, options: CorpusOptions, findings: Findings, jobs: int, decode: bool) -> list[Cut]:
     """Find the cuts, and say what was decided and left out."""
     taken = Cutter(corpus, options.cutting, findings, jobs, progress, options.metadata).cuts(decode)
+    noun = "utterance" if options.cutting.task == ASR else "turn"
     for decision in findings.decisions:
         say(decision)
     for recording, fault in findings.skipped.items():
         say(f"Skipped {recording}: {fault}")
     for reason, count in (+findings.left_out).most_common():
-        say(f"Left out {_counted(count, 'turn')} that {reason}.")
+        say(f"Left out {counted(count, noun)} that {reason}.")
     if not taken:
         reasons = ", or ".join(+findings.left_out) or "held no speech"
-        raise UserError(f"{corpus.format}: no turn gives a cut, as each {reasons}. Give recordings with whole turns.")
+        raise UserError(
+            f"{corpus.format}: no {noun} gives a cut, as each {reasons}. Give recordings with whole {noun}s."
+        )
     hours = sum(cut.end - cut.start for cut in taken) / 3600
     speakers, recordings = {cut.speaker for cut in taken}, {cut.recording for cut in taken}
     say(
-        f"{corpus.format}: {_counted(len(taken), 'turn')} by {_counted(len(speakers), 'speaker')} in "
-        f"{_counted(len(recordings), 'recording')}, {hours:,.2f} hours of cuts."
+        f"{corpus.format}: {counted(len(taken), noun)} by {counted(len(speakers), 'speaker')} in "
+        f"{counted(len(recordings), 'recording')}, {hours:,.2f} hours of cuts."
     )
     return taken
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _write_textgrids(corpus: Corpus, taken: list[Cut], folder: Path, overwrite: bool) -> None:

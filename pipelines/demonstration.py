@@ -34,4 +34,8 @@ def demo_corpus(run: PathLike) -> Path:
 
         say(f"Synthesising the demo corpus in {folder}.")
         write_calls(folder)
+    if not (sounds := as_path(run) / "sounds").exists():
+        from turnprobe.extract.synthetic.sounds import write_sounds
+
+        write_sounds(sounds)
     return folder

@@ -10,14 +10,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from turnprobe.extract.audio import Audio
+from turnprobe.extract.audio import Audio, at_model_rate
 from turnprobe.extract.corpus.cuts import LONGEST_KEPT_SECONDS
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import Floats, frame_at, frame_known_at, sample_at, seconds_needed
+from turnprobe.extract.frames import FRAME_RATE, Floats, frame_at, frame_known_at, sample_at, seconds_needed
 from turnprobe.extract.layout import BASE_STREAMS
 from turnprobe.extract.preparation import base_streams
 from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.vad import ONSET_PADDING, SHORTEST_SPEECH_MS, LiveVad
+from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.console import progress
 from turnprobe.pipelines.encoding import reload_encoder
@@ -125,7 +126,9 @@ def _frame_reader(settings: dict[str, Any], device: str | None) -> Callable[[Flo
     stream, layer = settings["stream"], settings["layer"]
     pitch = PitchRange(**settings.get("pitch_range", {}))
     if stream in BASE_STREAMS:
-        return lambda heard, rate, frame: base_streams(heard, rate, frame + 1, [stream], pitch)[1][stream][frame]
+        return lambda heard, rate, frame: base_streams(heard, rate, (frame + 1) / FRAME_RATE, [stream], pitch)[1][
+            stream
+        ][frame]
 
     from turnprobe.extract.encoders.precision import Precision, choose_device, half_types
     from turnprobe.extract.encoders.protocol import stated_delays
@@ -139,7 +142,7 @@ def _frame_reader(settings: dict[str, Any], device: str | None) -> Callable[[Flo
     delays = (settings["streams_by_itself"] and stated_delays(encoder, layer, longest)) or [0] * longest
 
     def read(heard: Floats, rate: int, frame: int) -> Floats:
-        states = runner.encode_one(base_streams(heard, rate, frame + 1, [], pitch)[0], frame + 1)[layer]
+        states = runner.encode_one(at_model_rate(heard, rate), (frame + 1) / FRAME_RATE)[layer]
         return states[frame - delays[frame]] if delays[frame] <= frame else np.zeros_like(states[0])
 
     return read
@@ -189,5 +192,5 @@ def _write_textgrid(path: Path, table: pd.DataFrame, channels: list[int], durati
     grid = parselmouth.TextGrid(0, duration, tiers, tiers)
     for time, channel in zip(table["time"], table["channel"], strict=True):
         parselmouth.praat.call(grid, "Insert point", channels.index(channel) + 1, time, "turn end")
-    with run_folder.replacing(path) as scratch:
+    with replacing(path) as scratch:
         grid.save(str(scratch))

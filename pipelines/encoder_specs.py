@@ -6,12 +6,15 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turnprobe.extract.audio import file_signature
 from turnprobe.extract.cache import check_stream_name
 from turnprobe.extract.errors import UserError
 from turnprobe.pipelines.run_folder import PathLike, as_path
+
+if TYPE_CHECKING:
+    from turnprobe.extract.encoders.protocol import Encoder, Options
 
 _MODEL_SUFFIXES = (".safetensors", ".bin")
 _MODEL_SETTINGS = ("config.json", "preprocessor_config.json")
@@ -46,6 +49,16 @@ class EncoderSpec:
     @property
     def source(self) -> str:
         return self.kind + self.location
+
+    def load(self, options: "Options") -> tuple["Encoder", str | None]:
+        """Return the encoder, and its revision on the hub."""
+        from turnprobe.extract.encoders.loading import load_encoder
+        from turnprobe.pipelines.asr.saved_models import PROSODY_ENCODER, kind_in, load_model
+        from turnprobe.recognizers.prosody_encoder import FrozenProsodyEncoder
+
+        if self.kind or kind_in(Path(self.location)) != PROSODY_ENCODER:
+            return load_encoder(self.source, options)
+        return FrozenProsodyEncoder(load_model(Path(self.location))[0]), None
 
     def identity(self) -> str:
         """Name a hub model by its name, and a local one by its contents, so that it can move but not change."""

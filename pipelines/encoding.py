@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from turnprobe.extract import cache_writer
 from turnprobe.extract.cache import Cache
+from turnprobe.extract.encoders.tuning_record import architecture, read_record
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.layout import BASE_COLUMNS
+from turnprobe.extract.frames import FRAME_RATE
+from turnprobe.extract.layout import ASR, ASR_BASE_RATES, BASE_COLUMNS
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.encoder_specs import EncoderSpec
 from turnprobe.pipelines.filling import Filler
@@ -28,6 +30,7 @@ class Wish:
     device: str | None
     options: dict[str, Any]
     overwrite: bool
+    task: str
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,25 @@ def requests_for(cache: Cache | None, specs: list[EncoderSpec], wish: Wish) -> l
     requests = [request for spec in specs if (request := _request(cache, spec, wish))]
     settings = {spec.name: cache.settings(spec.name) for spec in specs if cache and cache.holds(spec.name)}
     settings |= {request.name: request.settings for request in requests}
+    if wish.task == ASR and wish.precision == "auto":
+        cached = {name: cache.settings(name) for name in cache.streams()} if cache else {}
+        _keep_subtractable(requests, cached | settings)
     known = sorted({name for own in settings.values() for name in own["options"]})
     if unknown := [name for name in wish.options if name not in known]:
         raise UserError(
             f"No encoder of this command has the option {unknown[0]}. They have: {', '.join(known) or 'none'}."
         )
     return requests
+
+
+def _keep_subtractable(requests: list[Request], streams: dict[str, dict[str, Any]]) -> None:
+    """Half precision would swamp the difference between a fine-tuned model and its original, which `delta` takes."""
+    kinds = [own.get("architecture") for own in streams.values()]
+    for request in (request for request in requests if request.is_new):
+        kind = request.settings.get("architecture")
+        if "tuned_on" in request.settings or (kind and kinds.count(kind) > 1):
+            request.settings["requested_precision"] = "float32"
+            say(f"{request.name} stays in float32, so that `delta` can subtract it. --precision overrules this.")
 
 
 def _request(cache: Cache | None, spec: EncoderSpec, wish: Wish) -> Request | None:
@@ -82,12 +98,11 @@ def _request(cache: Cache | None, spec: EncoderSpec, wish: Wish) -> Request | No
         if complete and set(held["given_options"]) <= set(wish.options) and not may_differ:
             return None
 
-    from turnprobe.extract.encoders.loading import load_encoder
     from turnprobe.extract.encoders.precision import choose_device
     from turnprobe.extract.encoders.protocol import Options
 
     choose_device(wish.device)
-    encoder, revision = load_encoder(spec.source, options := Options(wish.options))
+    encoder, revision = spec.load(options := Options(wish.options))
     if unknown := [layer for layer in wish.layers if layer not in encoder.layers]:
         raise UserError(f"--layers: {spec.source} has no layer {unknown[0]}. Choose from {', '.join(encoder.layers)}.")
     resumes = resumes and agrees("revision", held["revision"], revision)
@@ -100,17 +115,21 @@ def _request(cache: Cache | None, spec: EncoderSpec, wish: Wish) -> Request | No
         "options": options.used,
         "given_options": sorted(set(wish.options) & set(options.used)),
     }
+    if config := getattr(encoder.model, "config", None) if spec.kind in ("", "random:") else None:
+        settings["architecture"] = architecture(config)
+    if not spec.kind and (record := read_record(spec.source)):
+        seen = {name: record[name] for name in ("base", "corpus", "corpus_checksum", "hours", "speakers")}
+        settings["tuned_on"] = seen | {"top": record["asked"]["top"]}
     wanted = [layer for layer in encoder.layers if layer in wish.layers or not wish.layers]
     return Request(spec.name, encoder, wanted, held if resumes else settings, is_new=not resumes)
 
 
 def reload_encoder(name: str, settings: dict[str, Any]) -> "Encoder":
     """Load the very encoder that made a stream."""
-    from turnprobe.extract.encoders.loading import load_encoder
     from turnprobe.extract.encoders.protocol import Options
 
     spec = EncoderSpec.parse(f"{name}={settings['spec']}")
-    encoder, revision = load_encoder(spec.source, Options(settings["options"]))
+    encoder, revision = spec.load(Options(settings["options"]))
     if (spec.identity(), revision) != (settings["encoder"], settings["revision"]):
         raise UserError(
             f"{spec.source} has changed since {name} was extracted. Restore it, or extract with --overwrite."
@@ -124,8 +143,9 @@ def fill_cache(filler: Filler, requests: list[Request], device: str | None) -> N
     _require_room(filler, requests)
     for stream in filler.base:
         pitch = {"pitch_range": cache.attributes["pitch_range"]} if stream == "prosody" else {}
+        rates = {"frame_rates": {"0": ASR_BASE_RATES.get(stream, FRAME_RATE)}} if cache.task == ASR else {}
         if not cache.holds(stream) or not cache.layers(stream):
-            cache_writer.create_stream(cache, stream, ["0"], {"columns": BASE_COLUMNS[stream]} | pitch)
+            cache_writer.create_stream(cache, stream, ["0"], {"columns": BASE_COLUMNS[stream]} | pitch | rates)
             cache_writer.create_layer(cache, stream, "0", len(BASE_COLUMNS[stream]), "float32")
     while requests:
         _encode(filler, requests.pop(0), device)
@@ -135,13 +155,17 @@ def fill_cache(filler: Filler, requests: list[Request], device: str | None) -> N
 def _require_room(filler: Filler, requests: list[Request]) -> None:
     cache = filler.cache
 
-    def bytes_left(stream: str, layer: str, frame_bytes: int, is_new: bool = False) -> int:
+    def frames_left(stream: str, layer: str, own_rate: float, is_new: bool = False) -> int:
+        grid = cache.grid(own_rate if cache.task == ASR else FRAME_RATE)
         begun = not is_new and cache.holds(stream) and layer in cache.layers(stream)
-        done = len(cache.done_shards(stream, layer)) * cache.shard_frames if begun else 0
-        return max(int(cache.offsets[-1]) - done, 0) * frame_bytes
+        return max(grid.frames - (len(cache.stored(stream, layer).done) * grid.shard_frames if begun else 0), 0)
 
-    needed = sum(bytes_left(stream, "0", 4 * len(BASE_COLUMNS[stream])) for stream in filler.base)
-    needed += sum(bytes_left(r.name, n, 2 * r.encoder.dims(n), r.is_new) for r in requests for n in r.layers)
+    needed = sum(4 * len(BASE_COLUMNS[n]) * frames_left(n, "0", ASR_BASE_RATES.get(n, FRAME_RATE)) for n in filler.base)
+    for request in requests:
+        encoder, value_bytes = request.encoder, 4 if _is_stored_exactly(cache, request.settings) else 2
+        for layer in request.layers:
+            frames = frames_left(request.name, layer, encoder.timing(layer).frame_rate, request.is_new)
+            needed += value_bytes * encoder.dims(layer) * frames
     free = shutil.disk_usage(cache.run).free
     if needed > free:
         raise UserError(
@@ -152,28 +176,36 @@ def _require_room(filler: Filler, requests: list[Request]) -> None:
         say(f"The cache needs {size_text(needed)} more on disk; {size_text(free)} is free.")
 
 
+def _is_stored_exactly(cache: Cache, settings: dict[str, Any]) -> bool:
+    """`delta` subtracts streams, and float16 would swamp a small difference."""
+    return cache.task == ASR and settings["requested_precision"] == "float32"
+
+
 def _encode(filler: Filler, request: Request, device: str | None) -> None:
     from turnprobe.extract.encoders.precision import PROMISED_COSINE, choose_device
     from turnprobe.extract.encoders.protocol import stated_delays
-    from turnprobe.extract.encoders.runner import Runner
+    from turnprobe.extract.encoders.runner import Form, Runner
 
     cache, name, encoder, began = filler.cache, request.name, request.encoder, time.monotonic()
     encoder.padded_seconds((cache.cuts["end"] - cache.cuts["start"]).max())
     filler.start_workers(beside_cpu_encoder=choose_device(device).type == "cpu")
-    with Runner(encoder, request.layers, choose_device(device), filler.cores) as runner:
+    form = Form(own_rates=cache.task == ASR, exact=_is_stored_exactly(cache, request.settings))
+    with Runner(encoder, request.layers, choose_device(device), filler.cores, form) as runner:
         precision, cosine = runner.settle_precision(request.settings["requested_precision"], filler.first_cuts())
         if not filler.title:
             say(f"{name}: on {runner.device} in {precision}. Worst layer's cosine to float32: {cosine:.4f}.")
         if cosine < PROMISED_COSINE:
             say(f"Warning: {name} is under a cosine of {PROMISED_COSINE}. --precision auto would not accept that.")
         if request.is_new:
-            cache_writer.create_stream(cache, name, encoder.layers, request.settings)
+            rates = {layer: encoder.timing(layer).frame_rate for layer in encoder.layers}
+            own_rates = {"frame_rates": rates} if form.own_rates else {}
+            cache_writer.create_stream(cache, name, encoder.layers, request.settings | own_rates)
         how = {"device": str(runner.device), "precision": precision.dtype, "float32_parts": precision.exact_parts}
         delays = {layer: stated_delays(encoder, layer, int(cache.cuts["frames"].max())) for layer in encoder.layers}
         made_with = versions("torch", "transformers")
         cache_writer.update_stream(cache, name, how | {"cosine": cosine, "versions": made_with, "delays": delays})
         for layer in set(request.layers) - set(cache.layers(name)):
-            cache_writer.create_layer(cache, name, layer, encoder.dims(layer), "float16")
+            cache_writer.create_layer(cache, name, layer, encoder.dims(layer), "float32" if form.exact else "float16")
         filler.fill(name, runner)
     seconds = cache.settings(name).get("seconds", 0) + time.monotonic() - began
     cache_writer.update_stream(cache, name, {"seconds": round(seconds, 1)})

@@ -13,6 +13,7 @@ from turnprobe.analysis.metrics import quotient
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Bools, Floats, rng_for
+from turnprobe.extract.layout import TURNS
 from turnprobe.pipelines import audit_plan, run_folder
 from turnprobe.pipelines.audit_store import known_delays, read_causally
 from turnprobe.pipelines.console import say
@@ -134,7 +135,7 @@ def endpoint(run: PathLike, *, out: PathLike | None = None, jobs: int | None = N
 
     The seed and protocol are those of the results already in the folder. Returns all of its tables.
     """
-    cache, folder = Cache.open(as_path(run)), as_path(out or run).absolute()
+    cache, folder = Cache.open(as_path(run)).require_task(TURNS, "endpoint"), as_path(out or run).absolute()
     earlier = read_json(folder / MANIFEST).get("probe", {"seed": 0, "protocol": "strict", "given": []})
     given = tuple(Source.parse(cache, text) for text in earlier["given"])
     study = Study(cache.run.absolute(), folder, earlier["seed"], earlier["protocol"], given)

@@ -15,14 +15,15 @@ from turnprobe.extract.cache import Cache, check_stream_name
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import (
     FRAME_MS,
-    FRAME_RATE,
     GRACE_FRAMES,
     Floats,
     Timing,
     frames_fit,
     is_layer_name,
-    pool_mean,
+    placed,
 )
+from turnprobe.extract.layout import ASR, TURNS
+from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.audit_store import known_delays
 from turnprobe.pipelines.console import progress, say
@@ -36,25 +37,27 @@ _MOST_DIMS = 20_000
 def export_stream(
     run: PathLike, file: PathLike, stream: str, *, layers: Names = None, overwrite: bool = False
 ) -> pd.DataFrame:
-    """Write a stream's layers at 25 Hz, and return the cuts that name the datasets."""
+    """Write a stream's layers as they are cached, and return the cuts that name the datasets."""
     cache, path = Cache.open(as_path(run)), as_path(file)
     chosen = listed(layers) or cache.layers(stream)
     for layer in chosen:
         cache.require_finished(stream, layer)
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists. Give another file, or pass --overwrite.")
-    settings = cache.settings(stream)
-    with run_folder.replacing(path) as scratch, h5py.File(scratch, "w") as output:
-        output.attrs.update({"frame_rate": FRAME_RATE, "offset_ms": 500 / FRAME_RATE, "layers": chosen})
+    settings, (rate, *other_rates) = cache.settings(stream), {cache.frame_rate(stream, layer) for layer in chosen}
+    if other_rates:
+        raise UserError(f"The layers of {stream} have different frame rates. Export each rate's with --layers.")
+    with replacing(path) as scratch, h5py.File(scratch, "w") as output:
+        output.attrs.update({"frame_rate": rate, "offset_ms": 500 / rate, "layers": chosen})
         if "columns" in settings:
             output.attrs["columns"] = settings["columns"]
-        if None not in (delays := [known_delays(cache, stream, layer) for layer in chosen]):
+        if cache.task == TURNS and None not in (delays := [known_delays(cache, stream, layer) for layer in chosen]):
             output.attrs["lookahead_ms"] = FRAME_MS * (GRACE_FRAMES + max(max(own or [0]) for own in delays))
         for layer in chosen:
             group = output.create_group(layer) if len(chosen) > 1 else output
-            values = cache.read_layer(stream, layer).astype(cache.array(stream, layer).dtype, copy=False)
-            for cut, frames in zip(cache.cuts["cut"], np.split(values, cache.offsets[1:-1]), strict=True):
-                group[cut] = frames
+            stored = cache.stored(stream, layer)
+            for row, cut in enumerate(cache.cuts["cut"]):
+                group[cut] = stored.cut(row)
     say(f"Wrote {len(chosen)} of {stream}'s layers for {len(cache.cuts):,} cuts to {path}.")
     return cache.cuts
 
@@ -75,7 +78,9 @@ def import_stream(run: PathLike, file: PathLike, name: str, *, overwrite: bool =
             "offset_ms": timing.offset_ms,
         }
         settings |= _optional_settings(source, path, {dims for dims, _ in shapes.values()})
-        if "lookahead_ms" in settings:
+        if cache.task == ASR:
+            settings["frame_rates"] = dict.fromkeys(groups, timing.frame_rate)
+        elif "lookahead_ms" in settings:
             longest = int(cache.cuts["frames"].max())
             delays = timing.delays(timing.ends_ms(timing.count_for(longest)) + settings["lookahead_ms"], longest)
             settings["delays"] = dict.fromkeys(groups, delays)
@@ -86,8 +91,8 @@ def import_stream(run: PathLike, file: PathLike, name: str, *, overwrite: bool =
         with progress(name, len(groups)) as advance:
             for layer, group in groups.items():
                 writer = cache_writer.LayerWriter(cache, name, layer)
-                for row, (cut, frames) in enumerate(zip(cache.cuts["cut"], cache.cuts["frames"], strict=True)):
-                    writer.add(row, pool_mean(_frames_of(group[cut]), timing, frames))
+                for row, cut in enumerate(cache.cuts.itertuples()):
+                    writer.add(row, placed(_frames_of(group[cut.cut]), timing, cut.end - cut.start, cache.task == ASR))
                 advance(1)
         run_folder.record_cache(cache, cache.run)
     say(f"{cache.run} now holds {name}, with {len(groups)} {'layer' if len(groups) == 1 else 'layers'}.")

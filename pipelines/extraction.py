@@ -1,8 +1,7 @@
 """`turnprobe extract`: from a corpus to the cache."""
 
-import hashlib
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,13 @@ from typing import Any
 import pandas as pd
 
 from turnprobe.extract import cache_writer
-from turnprobe.extract.audio import file_signature
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.corpus.cuts import cut_table, pause_table
 from turnprobe.extract.corpus.model import Corpus, Findings
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE
-from turnprobe.extract.layout import BASE_COLUMNS, CACHE_FOLDER, CUTS_FILE, PAUSES_FILE
+from turnprobe.extract.layout import ASR, BASES_OF, CACHE_FOLDER, CUTS_FILE, PAUSES_FILE, TURNS
 from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.synthetic.marker import is_synthetic
 from turnprobe.pipelines import run_folder
@@ -29,7 +27,9 @@ from turnprobe.pipelines.encoder_specs import parse_options, parse_specs
 from turnprobe.pipelines.encoding import Wish, fill_cache, forget_damage, requests_for
 from turnprobe.pipelines.filling import Filler
 from turnprobe.pipelines.options import Names, job_count, listed, require_choice
+from turnprobe.pipelines.run_audio import audio_of, corpus_checksum
 from turnprobe.pipelines.run_folder import PathLike, as_path
+from turnprobe.pipelines.spliced import EVENTS_FILE, SPLICED, Events
 from turnprobe.probes.splits import too_small
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
@@ -52,11 +52,14 @@ def extract(
     jobs: int | None = None,
     pitch_floor: float = PitchRange.pitch_floor,
     pitch_ceiling: float = PitchRange.pitch_ceiling,
+    events: PathLike | None = None,
+    event_shares: Names = None,
+    bases: Collection[str] | None = None,
     **corpus_options: Any,
 ) -> pd.DataFrame:
     """Cache `fbank`, `prosody` and each encoder's layers, resuming what is unfinished. Return the cuts.
 
-    `corpus_options` are those of `cuts`.
+    `corpus_options` are those of `cuts`. `bases` is for commands that need a cache of their own with less in it.
     """
     run, cores, settings, specs = (
         as_path(run),
@@ -66,11 +69,18 @@ def extract(
     )
     require_choice("precision", precision, PRECISIONS)
     options = parse_options(encoder_options)
+    task = settings.cutting.task
+    if (events and task != ASR) or (event_shares and not events):
+        raise UserError("--event-shares needs --events, and --events needs --task asr. Add what is missing.")
+    sounds, bases = (
+        Events.read(as_path(events), event_shares) if events else None,
+        BASES_OF[task] if bases is None else bases,
+    )
     findings = Findings(skip_errors)
     source = read_corpus(as_path(corpus), findings, settings.reading)
     pitch = asdict(PitchRange(pitch_floor, pitch_ceiling))
     identity = {
-        "cut_settings": _flat(settings) | pitch,
+        "cut_settings": _flat(settings) | pitch | {"events": sounds and sounds.checksum()},
         "pitch_range": pitch,
         "corpus_checksum": corpus_checksum(source),
     }
@@ -78,50 +88,53 @@ def extract(
     with run_folder.working_in(run, "extract"):
         cache = _agreeing_cache(run, identity, overwrite)
         if cache:
-            forget_damage(cache, [*BASE_COLUMNS, *(spec.name for spec in specs)])
-        requests = requests_for(cache, specs, Wish(listed(layers), precision, device, options, overwrite))
+            forget_damage(cache, [*bases, *(spec.name for spec in specs)])
+        requests = requests_for(cache, specs, Wish(listed(layers), precision, device, options, overwrite, task))
         if cache is None:
             description = {"path": str(corpus), "synthetic": is_synthetic(as_path(corpus))}
-            cache = _start_cache(run, source, settings, findings, cores, identity, description)
-        if problem := too_small(cache.cuts["speaker"].nunique(), len(cache.cuts)):
+            cache = _start_cache(run, source, settings, sounds, findings, cores, identity, description)
+        if cache.task == TURNS and (problem := too_small(cache.cuts["speaker"].nunique(), len(cache.cuts))):
             say(f"Warning: `probe` will refuse this run. {problem}")
 
-        fill_cache(Filler(cache, source, cores, BASE_COLUMNS), requests, device)
+        fill_cache(Filler(cache, audio_of(cache, source), cores, bases), requests, device)
         whereabouts = {"corpus_location": str(as_path(corpus).absolute()), "reading": asdict(settings.reading)}
         cache_writer.update_cache(cache, whereabouts)
         write_card(cache)
         run_folder.record_cache(cache, run, versions=run_folder.versions(*_PACKAGES))
-    say(f"{run} holds {', '.join(cache.streams())}.")
+    if "prosody" in bases:
+        say(f"{run} holds {', '.join(cache.streams())}.")
     return cache.cuts
+
+
+def cuts_identity(corpus: PathLike, skip_errors: bool, **corpus_options: Any) -> dict[str, Any]:
+    """Return what decides the cuts that `extract` would take."""
+    settings = CorpusOptions.of(**corpus_options)
+    source = read_corpus(as_path(corpus), Findings(skip_errors), settings.reading)
+    return _flat(settings) | {"corpus_checksum": corpus_checksum(source)}
 
 
 def _flat(settings: CorpusOptions) -> dict[str, Any]:
     values = asdict(settings.cutting)
-    described = settings.metadata and f"of checksum {zlib.crc32(repr(settings.metadata).encode()):08x}"
-    return values.pop("rules") | values | {"metadata": described}
-
-
-def corpus_checksum(corpus: Corpus) -> str:
-    """Identify a corpus by its contents, wherever it lies."""
-    digest = hashlib.sha256()
-    for recording in corpus.recordings:
-        segments = [(s.speaker, s.start, s.end, s.channel, s.text) for s in recording.segments]
-        files = list(map(file_signature, recording.audio.paths))
-        digest.update(repr((recording.name, files, segments, recording.regions, recording.given)).encode())
-    return digest.hexdigest()[:16]
+    files = {"metadata": settings.metadata, "speakers": settings.cutting.speakers}
+    values |= {name: own and f"of checksum {zlib.crc32(repr(own).encode()):08x}" for name, own in files.items()}
+    rules, task = values.pop("rules"), values.pop("task")
+    return {"task": task} | (rules | values | {"longest": None} if task == TURNS else values)
 
 
 def _agreeing_cache(run: Path, identity: dict[str, Any], overwrite: bool) -> Cache | None:
     """Return the run's cache if it was made from the same cuts, and None if a new one is needed."""
     if not (run / CACHE_FOLDER).exists() and not overwrite:
-        own_files = [run / name for name in (run_folder.MANIFEST, run_folder.PARTS, CUTS_FILE, PAUSES_FILE, CARD)]
+        own_files = [
+            run / name
+            for name in (run_folder.MANIFEST, run_folder.PARTS, CUTS_FILE, PAUSES_FILE, CARD, SPLICED, EVENTS_FILE)
+        ]
         run_folder.refuse_foreign(own_files + run_folder.output_paths(run))
     if not (run / CACHE_FOLDER / "zarr.json").is_file():
         return None
     try:
         cache = Cache.open(run)
         for name, wanted in identity["cut_settings"].items():
-            if (held := cache.attributes["cut_settings"][name]) != wanted:
+            if (held := ({"task": cache.task} | cache.attributes["cut_settings"]).get(name)) != wanted:
                 option = f"--{name.replace('_', '-')}"
                 was, now = (f"no {option}" if value is None else f"{option} {value}" for value in (held, wanted))
                 raise UserError(f"{run} was extracted with {was}, and this command has {now}. {_START_AFRESH} it.")
@@ -142,6 +155,7 @@ def _start_cache(
     run: Path,
     corpus: Corpus,
     settings: CorpusOptions,
+    sounds: Events | None,
     findings: Findings,
     cores: int,
     identity: dict[str, Any],
@@ -158,6 +172,11 @@ def _start_cache(
         "skipped": findings.skipped,
     }
     run_folder.remove_results(run)
+    # From here on the old cache's audio may be gone, so it must not pass for whole.
+    (run / CACHE_FOLDER).mkdir(exist_ok=True)
+    (run / CACHE_FOLDER / "zarr.json").unlink(missing_ok=True)
+    if sounds:
+        cuts = sounds.splice(run, corpus, cuts, cores)
     remove_audit(run)
     (run / run_folder.MANIFEST).unlink(missing_ok=True)
     return cache_writer.create_cache(

@@ -8,12 +8,13 @@ from loky import get_reusable_executor
 
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.cache_writer import LayerOverflowError, LayerWriter, create_layer
-from turnprobe.extract.corpus.model import Corpus
-from turnprobe.extract.frames import Floats, frame_at
+from turnprobe.extract.frames import Floats
+from turnprobe.extract.layout import ASR
 from turnprobe.extract.parallel import map_ahead
 from turnprobe.extract.preparation import Order, Prepared, prepare, warm_up
 from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.pipelines.console import progress, say
+from turnprobe.pipelines.run_audio import AudioOf
 
 if TYPE_CHECKING:
     from turnprobe.extract.encoders.runner import Runner
@@ -29,10 +30,10 @@ class Filler:
     """Fills the `base` streams, and then any runner's. Of each cut's encoder states it keeps the frames `kept`."""
 
     def __init__(
-        self, cache: Cache, corpus: Corpus, cores: int, base: Collection[str], kept: slice = slice(None)
+        self, cache: Cache, audio_of: AudioOf, cores: int, base: Collection[str], kept: slice = slice(None)
     ) -> None:
         self.cache, self.cores, self.base, self._kept = cache, cores, base, kept
-        self._audio = {recording.name: recording.audio for recording in corpus.recordings}
+        self._audio_of = audio_of
         self._cuts = cache.cuts.to_dict("records")
         self.title = ""
         self._pitch = PitchRange(**cache.attributes.get("pitch_range", {}))
@@ -59,7 +60,7 @@ class Filler:
             except LayerOverflowError as overflow:
                 (layer,) = overflow.args
                 say(f"Layer {layer} of {stream} holds values too large for float16, so it starts again in float32.")
-                create_layer(self.cache, stream, layer, self.cache.array(stream, layer).shape[1], "float32")
+                create_layer(self.cache, stream, layer, self.cache.stored(stream, layer).dims, "float32")
 
     def _fill(self, stream: str, runner: "Runner | None") -> None:
         base = {name: LayerWriter(self.cache, name, "0") for name in self.base}
@@ -93,7 +94,7 @@ class Filler:
                 for group in prepared:
                     advance(len(group))
                 return
-            jobs = ([(cut.order.row, cut.samples, cut.order.grid_frames) for cut in group] for group in prepared)
+            jobs = ([(cut.order.row, cut.samples, cut.order.seconds) for cut in group] for group in prepared)
             for row, layers in runner.encode(jobs):
                 for layer, frames in layers.items():
                     states[layer].add(row, frames[self._kept])
@@ -101,14 +102,14 @@ class Filler:
 
     def _order(self, row: int, streams: Iterable[str]) -> Order:
         cut = self._cuts[row]
-        audio = self._audio[cut["recording"]]
+        audio = self._audio_of(cut)
         return Order(
             row,
             audio,
             cut["channel"],
             cut["start"],
             cut["end"],
-            frame_at(cut["end"] - cut["start"]),
             tuple(streams),
             self._pitch,
+            self.cache.task == ASR,
         )

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from turnprobe.extract.cache import Cache
-from turnprobe.extract.layout import CONTOURS
+from turnprobe.extract.layout import CONTOURS, LESSONS
 from turnprobe.pipelines.audit_store import AUDIT, PLACEBO, PREFIXES, Audit
 from turnprobe.pipelines.run_folder import PathLike, as_path
 
@@ -20,7 +20,7 @@ def info(run: PathLike, stream: str | None = None) -> pd.DataFrame:
     rows = [row for name in ([stream] if stream else cache.streams()) for row in _layers(cache, name)]
     if stream is None:
         # What lies behind the streams is listed only when something is wrong with it.
-        behind = list(_layers(cache, CONTOURS)) if cache.holds(CONTOURS) else []
+        behind = [row for name in filter(cache.holds, (CONTOURS, LESSONS)) for row in _layers(cache, name)]
         for name in (PREFIXES, PLACEBO):
             if part := (audit := Audit.open(cache)) and audit.part(name):
                 found = (row for own in part.streams() for row in _layers(part, own))
@@ -34,9 +34,10 @@ def _layers(cache: Cache, stream: str) -> Iterator[dict[str, Any]]:
         if not cache.has_array(stream, layer):
             yield {"stream": stream, "layer": layer, "state": "damaged"}
             continue
-        array, damaged = cache.array(stream, layer), cache.damaged_shards(stream, layer)
-        whole = len(cache.done_shards(stream, layer) - damaged)
+        stored = cache.stored(stream, layer)
+        damaged, shards = stored.damaged_shards(), stored.grid.shard_count
+        whole = len(stored.done - damaged)
         size = sum(path.stat().st_size for path in (cache.folder / stream / layer).rglob("*") if path.is_file())
-        state = "damaged" if damaged else "finished" if whole == cache.shard_count else "unfinished"
-        values = (stream, layer, *array.shape, str(array.dtype), size, f"{whole}/{cache.shard_count}", state)
+        state = "damaged" if damaged else "finished" if whole == shards else "unfinished"
+        values = (stream, layer, stored.grid.frames, stored.dims, str(stored.dtype), size, f"{whole}/{shards}", state)
         yield dict(zip(_COLUMNS, values, strict=True))

@@ -5,10 +5,10 @@ from pathlib import Path
 import pandas as pd
 
 from turnprobe.analysis.summaries import Summary, curve_summary, endpoint_summary, group_summaries
-from turnprobe.analysis.tables import Results
+from turnprobe.analysis.tables import Results, read_table
 from turnprobe.extract.cache import Cache
 from turnprobe.pipelines.audit_store import Audit
-from turnprobe.pipelines.run_folder import REPORT, as_path, csv_text, size_text, table_paths
+from turnprobe.pipelines.run_folder import MANIFEST, REPORT, as_path, csv_text, read_json, size_text, table_paths
 
 
 def print_csv(table: pd.DataFrame) -> None:
@@ -41,6 +41,20 @@ def print_lookahead(table: pd.DataFrame) -> None:
 def print_endpointing(tables: dict[str, pd.DataFrame]) -> None:
     if summary := endpoint_summary(Results(tables)):
         _print_summary(summary)
+
+
+def print_experiments(folder: Path, *experiments: str) -> None:
+    from turnprobe.analysis import asr_summaries
+
+    tables = {name: read_table(path) for name, path in table_paths(as_path(folder)).items() if path.is_file()}
+    results = Results(tables, read_json(as_path(folder) / MANIFEST))
+    for experiment in experiments:
+        for summary in asr_summaries.tables(results, experiment):
+            print(f"\n{summary.caption}\n{summary.rows.to_string(index=False)}")
+        print("", *(f"{point.lead} {point.detail}" for point in asr_summaries.answer(results, experiment)), sep="\n")
+    if results.manifest["extract"]["cut_settings"].get("events"):
+        print("These figures are from spliced data.")
+    print_report_path(folder)
 
 
 def print_report_path(folder: Path) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from turnprobe.analysis.intervals import DRAWS
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
+from turnprobe.extract.layout import TURNS
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.experiments import baselines, checks, curve, features, reconstruction, selection, similarity
@@ -63,7 +64,7 @@ def probe(
     `on_curve` gets the tables as soon as the curve is among them.
     """
     require_choice("protocol", protocol, design.PROTOCOLS)
-    cache = Cache.open(as_path(run))
+    cache = Cache.open(as_path(run)).require_task(TURNS, "probe")
     held = tuple(Source.parse(cache, text) for text in sorted(listed(given)))
     study = Study(cache.run.absolute(), as_path(out or run).absolute(), seed, protocol, held)
     request = Request.read(cache, only, encoders, layers, detectors, collars, add)

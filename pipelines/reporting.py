@@ -9,6 +9,7 @@ import pandas as pd
 
 from turnprobe.analysis.tables import Results, read_table
 from turnprobe.extract.errors import UserError
+from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.run_folder import FIGURES, MANIFEST, PARTS, PREDICTIONS, REPORT, PathLike, as_path
 
@@ -16,8 +17,8 @@ from turnprobe.pipelines.run_folder import FIGURES, MANIFEST, PARTS, PREDICTIONS
 def report(run: PathLike) -> Path:
     """Write the report of a run, or of a folder given to `probe(out=…)`, and return its path."""
     folder = as_path(run)
-    if "probe" not in run_folder.read_json(folder / MANIFEST) or not _tables_in(folder):
-        raise UserError(f"{folder} has no results to report. Run `turnprobe probe` first.")
+    if {"probe", "asr"}.isdisjoint(run_folder.read_json(folder / MANIFEST)) or not _tables_in(folder):
+        raise UserError(f"{folder} has no results to report. Run `turnprobe probe`, or an ASR experiment, first.")
     with run_folder.working_in(folder, "probe"):
         return write_report(folder, afresh=True)
 
@@ -49,9 +50,9 @@ def write_report(folder: Path, afresh: bool = False) -> Path:
     for name in set(drawn.get("figures", [])) - set(figures):
         (folder / FIGURES / Path(name).name).unlink(missing_ok=True)
     for name, content in figures.items():
-        with run_folder.replacing(folder / FIGURES / name) as scratch:
+        with replacing(folder / FIGURES / name) as scratch:
             scratch.write_bytes(content)
-    with run_folder.replacing(folder / REPORT) as scratch:
+    with replacing(folder / REPORT) as scratch:
         scratch.write_text(page, encoding="utf-8")
     run_folder.write_json(record, {"from": digest.hexdigest(), "figures": list(figures)})
     return folder / REPORT

@@ -13,13 +13,13 @@ from turnprobe.analysis.metrics import HIGHER_IS_BETTER, METRICS
 from turnprobe.analysis.verdicts import verdict_table
 from turnprobe.extract.frames import FRAME_RATE
 from turnprobe.extract.layout import CONTOUR_COLUMNS, CONTOURS
+from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.parts import Key
 from turnprobe.pipelines.run_folder import (
     DETECTOR,
     PREDICTIONS,
     TABLES,
     read_json,
-    replacing,
     table_paths,
     write_csv,
     write_json,

@@ -5,7 +5,6 @@ import json
 import os
 import platform
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -17,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
+from turnprobe.extract.whole_files import replacing
 
 PathLike = str | os.PathLike[str]
 
@@ -33,24 +33,17 @@ TABLES = (
     "refit", "similarity", "example", "audit", "endpointing", "operating_points", "pause_lengths",
     "groups",
 )  # fmt: skip
+MODELS, HYPOTHESES = "models", "hypotheses.parquet"
+ASR_TABLES = (
+    "wer", "conditions", "contrasts", "trainings", "rho", "prosody_encoder", "gates", "cca", "tags", "tag_contrasts",
+    "tag_counts", "tag_times", "tag_summary",
+)  # fmt: skip
 
 _FORMULA_START = r"^(?=[=+@\t\r-])"
 
 
 def as_path(path: PathLike) -> Path:
     return Path(path).expanduser()
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path that takes the place of `path` once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -93,7 +86,7 @@ def record_cache(cache: Cache, folder: Path, **more: object) -> None:
     streams = {}
     for stream in cache.streams():
         settings = cache.settings(stream)
-        for bulky in ("columns", "delays"):
+        for bulky in ("columns", "delays", "frame_rates"):
             settings.pop(bulky, None)
         streams[stream] = settings | {"cached_layers": cache.layers(stream)}
     size = {
@@ -123,12 +116,18 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def table_paths(folder: Path) -> dict[str, Path]:
-    return {name: folder / RESULTS / f"{name}.csv" for name in TABLES}
+    return {name: folder / RESULTS / f"{name}.csv" for name in (*TABLES, *ASR_TABLES)}
 
 
 def output_paths(folder: Path) -> list[Path]:
-    """List what `probe` writes, other than its parts and figures."""
-    return [folder / PREDICTIONS, folder / REPORT, folder / DETECTOR, *table_paths(folder).values()]
+    """List what `probe` and the ASR experiments write, other than parts, models and figures."""
+    return [
+        folder / HYPOTHESES,
+        folder / PREDICTIONS,
+        folder / REPORT,
+        folder / DETECTOR,
+        *table_paths(folder).values(),
+    ]
 
 
 def refuse_foreign(paths: Iterable[Path]) -> None:
@@ -138,7 +137,7 @@ def refuse_foreign(paths: Iterable[Path]) -> None:
 
 
 def remove_results(folder: Path) -> None:
-    """Remove what `probe` wrote, and nothing that a user keeps beside it."""
+    """Remove the results, and no model or anything that a user keeps beside it."""
     figures = [folder / FIGURES / Path(name).name for name in read_json(folder / PARTS / DRAWN).get("figures", [])]
     for path in (*output_paths(folder), *figures):
         path.unlink(missing_ok=True)

@@ -37,16 +37,19 @@ class Source:
             columns = tuple(n for n, name in enumerate(COLUMNS) if name.partition(".")[0] in _BANK_PARTS[part])
             return cls(f"prosody/{part}", "prosody", "0", columns)
         stream, _, layer = text.partition(":")
+        stream = stream.rstrip("/").rpartition("/")[2]  # It may be named as it was extracted.
         if layer or len(cache.settings(stream)["layers"]) > 1:
             return cls.of_layer(stream, layer or "".join(cache.layers(stream)[-1:]))
         return cls(stream, stream, cache.settings(stream)["layers"][0])
 
     def read(self, cache: Cache) -> Floats:
-        values = cache.read_layer(self.stream, self.layer)
+        return self.picked(cache.read_layer(self.stream, self.layer))
+
+    def picked(self, values: Floats) -> Floats:
         return values if self.columns is None else values.take(self.columns, axis=1)
 
     def dims(self, cache: Cache) -> int:
-        return len(self.columns) if self.columns else cache.array(self.stream, self.layer).shape[1]
+        return len(self.columns) if self.columns else cache.stored(self.stream, self.layer).dims
 
     def features(self, cache: Cache) -> dict[str, Ints]:
         """Return each feature's columns in what `read` gives: two for prosody, its mean and max, and else one."""

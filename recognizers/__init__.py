@@ -1,1 +1,1 @@
-"""The place for speech recognisers that train on the cache. This release has none."""
+"""The torch models of the three ASR experiments, and the training loop and decoders that they share."""

@@ -48,6 +48,13 @@ def extracted(calls, tiny_encoder, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def asr_extracted(calls, tiny_encoder, tmp_path_factory):
+    run = tmp_path_factory.mktemp("runs") / "asr"
+    pipelines.extract(calls, run, tiny_encoder, task="asr", precision="float32")
+    return run
+
+
+@pytest.fixture(scope="session")
 def turnprobe():
     def command(*arguments, **options):
         program = Path(sys.executable).with_name("turnprobe")

@@ -93,7 +93,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_is_reported_never_read_and_repaired(damage, run, calls, tiny_encoder, extracted):
-    last = Cache.open(run).shard_count - 1
+    last = Cache.open(run).grid(25).shard_count - 1
     DAMAGE[damage](run / f"cache.zarr/tiny/1/c/{last}/0")
     assert pipelines.info(run)["state"].tolist() == ["finished"] * 3 + ["damaged", "finished"]
     with pytest.raises(DamagedCacheError):

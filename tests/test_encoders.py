@@ -9,14 +9,13 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
 from tests.corpora import RATE, write_call
+from tests.devices import DEVICES
 from tests.models import KINDS, save_random_model
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.encoders.loading import load_encoder
 from turnprobe.extract.encoders.protocol import Options
 from turnprobe.extract.encoders.runner import Runner
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
 
 def library_states(source, clips):
@@ -50,7 +49,7 @@ def encode(source, clips, layers=None, precision="float32", device="cpu"):
     encoder, _ = load_encoder(str(source))
     with Runner(encoder, layers or encoder.layers, torch.device(device), cores=2) as runner:
         runner.settle_precision(precision, clips)
-        found = dict(runner.encode([[(row, clip, len(clip) // 640) for row, clip in enumerate(clips)]]))
+        found = dict(runner.encode([[(row, clip, len(clip) / RATE) for row, clip in enumerate(clips)]]))
     return [np.stack(list(found[row].values())).astype(np.float32) for row in range(len(clips))]
 
 

@@ -45,7 +45,10 @@ def new_figure(height: float, width: float = WIDTH) -> Figure:
 def look_of(results: Results, encoder: str) -> dict[str, Any]:
     if encoder == RAW_INPUT:
         return {"color": INK, "marker": "*"}
-    number = results.encoders().index(encoder)
+    return numbered_look(results.encoders().index(encoder))
+
+
+def numbered_look(number: int) -> dict[str, Any]:
     return {"color": _COLOURS[number % len(_COLOURS)], "marker": _MARKERS[number % len(_MARKERS)]}
 
 

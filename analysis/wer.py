@@ -1,0 +1,42 @@
+"""The one text normaliser, and word errors."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from turnprobe.extract.frames import Ints
+
+_MARK = re.compile(r"(<[^<>]*>|\[[^\[\]]*\])")
+_APOSTROPHES = str.maketrans(dict.fromkeys("\u2019\u02bc\u2018`", "'"))
+
+
+def normalise(text: str, keep: Collection[str] = ()) -> str:
+    """Return lower-case words without punctuation, and without `<…>` and `[…]` marks other than those to `keep`."""
+    pieces = _MARK.split(unicodedata.normalize("NFKC", text).translate(_APOSTROPHES).lower())
+    words: list[str] = []
+    for place, piece in enumerate(pieces):
+        if place % 2:
+            words += [piece] * (piece in keep)
+        else:
+            spaced = "".join(own if own == "'" or unicodedata.category(own)[0] in "LMN" else " " for own in piece)
+            words += filter(None, (word.strip("'") for word in spaced.split()))
+    return " ".join(words)
+
+
+def word_errors(references: Iterable[str], hypotheses: Iterable[str], keep: Collection[str] = ()) -> tuple[Ints, Ints]:
+    """Return each utterance's substitutions, insertions and deletions in all, and its number of words."""
+    counts = []
+    for reference, hypothesis in zip(references, hypotheses, strict=True):
+        words = normalise(reference, keep).split()
+        counts.append((Levenshtein.distance(words, normalise(hypothesis, keep).split()), len(words)))
+    errors, totals = np.array(counts, dtype=int).reshape(-1, 2).T
+    return errors, totals
+
+
+def wer(references: Iterable[str], hypotheses: Iterable[str], keep: Collection[str] = ()) -> float:
+    """Return total errors over total words, in percent."""
+    errors, words = word_errors(references, hypotheses, keep)
+    return float(100 * errors.sum() / max(words.sum(), 1))

@@ -1,0 +1,1 @@
+"""The three ASR experiments, and the commands beside them."""

@@ -1,0 +1,101 @@
+"""Rare examples in other training speakers' voices, cached in a small run of their own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import soundfile
+
+from turnprobe.extract.audio import at_model_rate
+from turnprobe.extract.corpus.model import LONGEST_CLIP_SECONDS
+from turnprobe.extract.corpus.partition import TRAIN
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import SAMPLE_RATE, Floats, rng_for
+from turnprobe.extract.layout import ASR, BASE_STREAMS
+from turnprobe.extract.voice_conversion import convert
+from turnprobe.extract.whole_files import replacing
+from turnprobe.pipelines import run_folder
+from turnprobe.pipelines.asr.experiment import Experiment
+from turnprobe.pipelines.console import progress
+from turnprobe.pipelines.encoder_specs import EncoderSpec
+from turnprobe.pipelines.extraction import extract
+from turnprobe.pipelines.run_audio import audio_of
+from turnprobe.pipelines.run_folder import PathLike
+from turnprobe.pipelines.sources import Source
+
+_LISTING = "copies.csv"
+_REFERENCE_SECONDS = 10
+
+
+def plan_conversions(experiment: Experiment, rare_rows: Sequence[int], voices: int) -> pd.DataFrame:
+    """Return each copy's `source` row, its `voice` counted from 0, and the `target` row that lends it."""
+    rows, speakers = experiment.rows(TRAIN), experiment.cache.cuts["speaker"]
+    # Each speaker lends their longest utterance of a usual length, as it shows the most of the voice.
+    usual = pd.Series(np.minimum(experiment.seconds[rows], _REFERENCE_SECONDS), index=rows)
+    lenders = rng_for("voices").permutation(usual.groupby(speakers.iloc[rows]).idxmax().to_numpy())
+    planned = [
+        (row, voice, int(target))
+        for row in rare_rows
+        for voice, target in enumerate(
+            [own for own in lenders[: voices + 1] if speakers[own] != speakers[row]][:voices]
+        )
+    ]
+    return pd.DataFrame(planned, columns=["source", "voice", "target"], dtype=int)
+
+
+def converted_run(
+    experiment: Experiment, plan: pd.DataFrame, source: Source, command: str | None, moved_to: PathLike | None
+) -> Path:
+    """Make what is missing, and return a run whose cuts are the rows of `plan`, in order."""
+    cache, folder = experiment.cache, experiment.folder / "converted"
+    run, settings = folder / "run", cache.settings(source.stream)
+    if source.stream not in BASE_STREAMS and "spec" not in settings:
+        raise UserError(f"{source.stream} was imported, so converted audio cannot be encoded. Pass --no-conversion.")
+    cuts = cache.cuts.to_dict("records")
+    names = [f"{row.source:08d}-{row.voice}.flac" for row in plan.itertuples()]
+    if missing := [
+        (name, row) for name, row in zip(names, plan.itertuples(), strict=True) if not (folder / name).is_file()
+    ]:
+        opened = audio_of(cache, moved_to=moved_to)
+
+        def samples_of(row: int, most: float = np.inf) -> Floats:
+            cut, audio = cuts[row], opened(cuts[row])
+            return at_model_rate(
+                audio.read(cut["start"], min(cut["end"], cut["start"] + most))[:, cut["channel"]], audio.rate
+            )
+
+        with progress("converting voices", len(missing)) as advance:
+            for name, row in missing:
+                samples = convert(samples_of(row.source), samples_of(row.target, _REFERENCE_SECONDS), command)
+                with replacing(folder / name) as scratch:
+                    soundfile.write(scratch, samples / max(np.abs(samples).max(), 1), SAMPLE_RATE)
+                advance(1)
+    table = cache.cuts.iloc[plan["source"]][["text"]].assign(
+        audio=names, speaker=[cuts[n]["speaker"] for n in plan["target"]]
+    )
+    run_folder.write_csv(folder / _LISTING, table)
+    is_base = source.stream in BASE_STREAMS
+    if (
+        not is_base
+        and EncoderSpec.parse(spec := f"{source.stream}={settings['spec']}").identity() != settings["encoder"]
+    ):
+        raise UserError(f"{settings['spec']} has changed since it was extracted. Restore it, or pass --no-conversion.")
+    made = extract(
+        folder / _LISTING,
+        run,
+        [] if is_base else [spec],
+        layers=source.layer,
+        encoder_options=settings.get("options"),
+        bases=[source.stream] * is_base,
+        task=ASR,
+        speaker_scope="corpus",
+        longest=LONGEST_CLIP_SECONDS,
+        overwrite=True,
+        device=experiment.device,
+        jobs=experiment.cores,
+        **cache.attributes["pitch_range"],
+    )
+    if len(made) != len(plan):
+        raise UserError(f"Some audio in {folder} is empty. Check --convert-with, and run again with --overwrite.")
+    return run

@@ -1,0 +1,125 @@
+"""Whether two streams can be subtracted, whom their models saw, and how alike they are by layer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from turnprobe.analysis.similarity import View, similarities
+from turnprobe.extract.cache import Cache
+from turnprobe.extract.corpus.partition import SPLIT, TEST, TRAIN
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import Floats, Ints, rng_for
+from turnprobe.pipelines.asr.experiment import Experiment
+from turnprobe.pipelines.asr.feed import Feed
+from turnprobe.pipelines.console import counted, progress, say
+from turnprobe.pipelines.sources import Source
+
+_MOST_ROUNDING = 0.01
+_FLOAT16_ERROR = 2**-12
+_CCA_FRAMES = {TRAIN: 20_000, TEST: 5_000}
+_FRAMES_PER_CUT = 40  # Neighbouring frames say little more than one of them does.
+
+
+def require_subtractable(experiment: Experiment, tuned: Source, pretrained: Source) -> None:
+    cache, pair = experiment.cache, (tuned, pretrained)
+    facts: dict[str, list[object]] = {
+        "architecture": [cache.settings(own.stream).get("architecture") for own in pair],
+        "layers": [len(cache.settings(own.stream)["layers"]) for own in pair],
+    }
+    if tuned.layer in cache.layers(pretrained.stream):
+        facts["width"] = [own.dims(cache) for own in pair]
+        facts["frame rate"] = [cache.frame_rate(own.stream, own.layer) for own in pair]
+    if all(facts["architecture"]):
+        facts["options"] = [cache.settings(own.stream)["options"] for own in pair]
+    if differences := [f"in {name} ({a} against {b})" for name, (a, b) in facts.items() if a and b and a != b]:
+        raise UserError(
+            f"{tuned.stream} and {pretrained.stream} cannot be subtracted: they differ {', and '.join(differences)}. "
+            "Give a model and what it was fine-tuned from, extracted with the same --encoder-option."
+        )
+    for own in pair:
+        cache.require_finished(own.stream, own.layer)
+    b, c = (_frames(experiment, own, TRAIN) for own in pair)
+    identities = [cache.settings(own.stream).get("encoder", own.stream) for own in pair]
+    if identities[0] == identities[1] or np.array_equal(b, c):
+        raise UserError(
+            f"{tuned.stream} minus {pretrained.stream} is zero at layer {tuned.layer}: they are the same model there, "
+            "so there is nothing to fuse. Give a fine-tuned model as --tuned, at a layer that was tuned."
+        )
+    if (share := _rounding_share(cache, pair, b, c)) > _MOST_ROUNDING:
+        raise UserError(
+            f"Rounding makes up about {share:.1%} of {tuned.stream} minus {pretrained.stream}, and may make up "
+            f"{_MOST_ROUNDING:.0%}. Extract both again with --precision float32 --overwrite."
+        )
+
+
+def require_unseen(experiment: Experiment, sources: Sequence[Source], namesakes: bool) -> None:
+    cache = experiment.cache
+    tested = set(cache.cuts["speaker"][cache.cuts[SPLIT] == TEST])
+    for stream in dict.fromkeys(source.stream for source in sources):
+        record = cache.settings(stream).get("tuned_on", {})
+        same_corpus = record.get("corpus_checksum") == cache.attributes["corpus_checksum"]
+        if (seen := sorted(tested.intersection(record.get("speakers", ())))) and (same_corpus or not namesakes):
+            raise UserError(
+                f"{stream} was fine-tuned on {counted(len(seen), 'test speaker')} of {cache.run} "
+                f"({', '.join(seen[:5])}), so its WER there would flatter it. Fine-tune it with the same corpus and "
+                "--speakers as this run, which holds the same speakers out."
+                + " If they are other people with the same names, pass --namesakes."
+                * (not same_corpus)
+            )
+
+
+def provenance(cache: Cache, stream: str) -> str:
+    """Say which data a stream's model saw."""
+    if not (record := cache.settings(stream).get("tuned_on")):
+        return "not fine-tuned by turnprobe, so what it saw is unknown"
+    seen = counted(len(record["speakers"]), "speaker")
+    data = f"{record['hours']:.2f} h of {record['corpus']}"
+    return f"{record['base']} with its top {counted(record['top'], 'layer')} tuned on {data} ({seen}, with validation)"
+
+
+def cca_by_layer(experiment: Experiment, tuned: Source, pretrained: Source) -> pd.DataFrame:
+    """Compare B with C, and Δ with B. Directions are fitted on training speakers, and measured on test speakers."""
+    cache, rows = experiment.cache, []
+    layers = [own for own in cache.finished_layers(tuned.stream) if own in cache.finished_layers(pretrained.stream)]
+    with progress("CCA", len(layers)) as advance:
+        for layer in layers:
+            pair = [replace(own, layer=layer) for own in (tuned, pretrained)]
+            b, c = ([_frames(experiment, own, split) for split in (TRAIN, TEST)] for own in pair)
+            others = {"tuned_with_pretrained": c}
+            # A frozen layer has no Δ, and rounding is not one.
+            if _rounding_share(cache, pair, b[0], c[0]) <= _MOST_ROUNDING:
+                others["delta_with_tuned"] = [first - second for first, second in zip(b, c, strict=True)]
+            view = View.of(*b)
+            for name, other in others.items():
+                (found,) = similarities(view, View.of(*other), [slice(None)])
+                rows += [(layer, name, measure, getattr(found, measure)) for measure in ("pwcca", "mean_cca")]
+            advance(1)
+    if len(layers) == 1:
+        say("The CCA curves have one point, as the two streams share one cached layer.")
+    return pd.DataFrame(rows, columns=["layer", "pair", "measure", "value"])
+
+
+def _frames(experiment: Experiment, source: Source, split: str) -> Floats:
+    """Return the same sample of a split's frames from any stream of this rate."""
+    feed, rng = Feed((experiment.run,), {"": source}), rng_for("frames", split)
+    rows: Ints = rng.permutation(np.flatnonzero(experiment.cache.cuts[SPLIT] == split))
+    each = max(_FRAMES_PER_CUT, _CCA_FRAMES[split] // len(rows))
+    cuts = (feed.cut(row)[""] for row in rows[: _CCA_FRAMES[split] // each])
+    return torch.cat([cut[rng.permutation(len(cut))[:each]] for cut in cuts]).float().numpy()
+
+
+def _rounding_share(cache: Cache, pair: Sequence[Source], b: Floats, c: Floats) -> float:
+    """Estimate the error of B − C, as a share of it. An import is taken as exact."""
+    squared = 0.0
+    for source, values in zip(pair, (b, c), strict=True):
+        settings = cache.settings(source.stream)
+        if "spec" in settings:
+            computing = 2 * max(1 - settings["cosine"], 0) * (settings["precision"] != "float32")
+            storing = _FLOAT16_ERROR**2 * (cache.stored(source.stream, source.layer).dtype == np.float16)
+            squared += (computing + storing + 1e-12) * float(np.square(values).mean())
+    size = float(np.square(b - c).mean())
+    return math.sqrt(squared / size) if size else math.inf

@@ -1,0 +1,152 @@
+"""`turnprobe film`: does a side input lower WER by its information, or only by the parameters that read it?"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+
+from turnprobe.analysis.contrasts import with_holm
+from turnprobe.extract.corpus.partition import TEST
+from turnprobe.extract.errors import UserError
+from turnprobe.pipelines.asr.experiment import Experiment
+from turnprobe.pipelines.asr.feed import Feed
+from turnprobe.pipelines.asr.fitting import Trial, decode, in_batches, rows_that_fit
+from turnprobe.pipelines.asr.prosody_stream import prosody_stream
+from turnprobe.pipelines.asr.publishing import Tables, joined, notes_of, publish, score_trials
+from turnprobe.pipelines.asr.saved_models import build_model
+from turnprobe.pipelines.asr.workers import Seat
+from turnprobe.pipelines.options import Names, listed
+from turnprobe.pipelines.run_folder import PathLike
+from turnprobe.pipelines.sources import Source
+from turnprobe.recognizers.batches import partners
+from turnprobe.recognizers.ctc import alphabet_of
+from turnprobe.recognizers.film import PRESETS, SIDE
+
+BASELINE, NULL_CONTROL, LEARNED = CONDITIONS = ("baseline", "null_control", "learned")
+FAMILIES = {
+    "mechanism": [(NULL_CONTROL, BASELINE)],
+    "information": [(LEARNED, NULL_CONTROL)],
+    "interventions": [(name, LEARNED) for name in ("time_shuffle", "substitute", "zero")],
+}
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    experiment: Experiment
+    tables: Tables
+    described: dict[str, Any]
+
+
+def film(
+    runs: PathLike | Iterable[PathLike],
+    *,
+    encoder: str | None = None,
+    layers: Names = None,
+    add: str | None = None,
+    prosody_from: PathLike | None = None,
+    **options: Any,
+) -> Tables:
+    """Train and test the three conditions on each run, correct across the runs, and return the tables by name.
+
+    `options` are those of `Experiment.of`.
+    """
+    given = runs if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    experiments = list(dict.fromkeys(Experiment.of("film", run, **options) for run in given))
+    if len({experiment.out for experiment in experiments}) < len(experiments):
+        raise UserError("--out holds the results of one run. Leave it out, or give one run.")
+    if add and prosody_from:
+        raise UserError("--add replaces the prosody encoder that --prosody-from would train. Give one of the two.")
+    for experiment in experiments:
+        experiment.require_utterances()
+    backbones = [_backbone(experiment, encoder, listed(layers), add) for experiment in experiments]
+    outcomes = [_run(own, backbone, add, prosody_from) for own, backbone in zip(experiments, backbones, strict=True)]
+
+    contrasts = with_holm(pd.concat([own.tables["contrasts"] for own in outcomes], ignore_index=True))
+    size, published = len(contrasts) // len(outcomes), []
+    for place, own in enumerate(outcomes):
+        tables = own.tables | {"contrasts": contrasts.iloc[place * size :][:size]}
+        tables = publish(own.experiment, tables, **own.described, corrected_over_runs=len(outcomes))
+        published.append(
+            {name: t.assign(run=str(own.experiment.run)) for name, t in tables.items()} if outcomes[1:] else tables
+        )
+    return joined(published)
+
+
+def _backbone(experiment: Experiment, encoder: str | None, layers: list[str], add: str | None) -> list[Source]:
+    cache = experiment.cache
+    choices = [name for name in experiment.encoders() if name != (add or "").partition(":")[0]] or experiment.encoders()
+    if encoder is None and len(choices) != 1:
+        held = (
+            f"has {', '.join(choices)}" if choices else "has no encoder. Add one with `turnprobe extract`, or use fbank"
+        )
+        raise UserError(f"{cache.run} {held}. Name the backbone with --encoder.")
+    stream = Source.parse(cache, encoder or choices[0]).stream
+    sources = [Source.of_layer(stream, layer) for layer in layers or cache.layers(stream)]
+    if len({(source.dims(cache), cache.frame_rate(stream, source.layer)) for source in sources}) != 1:
+        raise UserError(f"The layers of {stream} differ in width or frame rate. Choose some that agree with --layers.")
+    return sorted(sources, key=lambda source: cache.layers(stream).index(source.layer))
+
+
+def _run(experiment: Experiment, backbone: list[Source], add: str | None, prosody_from: PathLike | None) -> _Outcome:
+    cache, preset, stream = experiment.cache, PRESETS[experiment.preset], backbone[0].stream
+    layers = [source.layer for source in backbone]
+    plain = Feed((experiment.run,), dict(zip(layers, backbone, strict=True)))
+    rows, recipe = rows_that_fit(experiment, plain), experiment.recipe(preset.recipe)
+    sides = [Source.parse(cache, add)] if add else []
+    with experiment.working(
+        [*backbone, *sides], encoder=stream, layers=layers, add=add and sides[0].label, prosody_from=bool(prosody_from)
+    ):
+        side, agreement = (sides[0], {}) if sides else prosody_stream(experiment, prosody_from)
+        experiment.depend_on([side])
+        head = head_settings(experiment, backbone)
+        modulated = [layer for layer in layers if layer != cache.settings(stream)["layers"][0]] or layers
+        modules = head | {"modulated": modulated, "side_dims": side.dims(cache)}
+        settings = {BASELINE: head, NULL_CONTROL: modules, LEARNED: modules | {"listens": True}}
+        feeds = {LEARNED: replace(plain, sources={**plain.sources, SIDE: side})}
+        trials = [
+            Trial(experiment, condition, seed, feeds.get(condition, plain), rows, recipe)
+            for condition in CONDITIONS
+            for seed in range(experiment.seeds)
+        ]
+        slowest_first = {trial.result: partial(train_film, trial, settings[trial.condition]) for trial in trials[::-1]}
+        experiment.run_unfinished(slowest_first, recipe.epochs)
+        tables = score_trials(experiment, trials, FAMILIES)
+
+    tables["rho"] = pd.DataFrame(
+        {"condition": trial.condition, "seed": trial.seed, "layer": layer, "value": value}
+        for trial in trials
+        for layer, value in notes_of(trial)["rho"].items()
+    )
+    if agreement:
+        tables["prosody_encoder"] = pd.DataFrame({"target": list(agreement), "value": list(agreement.values())})
+    return _Outcome(experiment, tables, {"encoder": stream, "layers": layers, "added": side.label})
+
+
+def head_settings(experiment: Experiment, backbone: list[Source]) -> dict[str, Any]:
+    """Describe the recogniser without any module."""
+    preset, layers = PRESETS[experiment.preset], [source.layer for source in backbone]
+    sizes = {"dims": backbone[0].dims(experiment.cache), "width": preset.width, "hidden": preset.hidden}
+    return sizes | {"depth": preset.depth, "alphabet": alphabet_of(experiment.texts), "layers": layers}
+
+
+def train_film(trial: Trial, settings: dict[str, Any], seat: Seat) -> None:
+    model, feed, rows = build_model("film", settings, trial.seed), trial.feed, trial.experiment.rows(TEST)
+    if model.listens:
+        model.calibrate(replace(feed, sources={SIDE: feed.sources[SIDE]}).sample(trial.rows))
+    history = trial.train(model, seat)
+    found = {trial.condition: decode(model, feed, rows, seat.device)}
+    rho = {}
+    if model.modulated:
+        with torch.inference_mode():
+            total = torch.stack([model.residual_sums(own) for _, own in in_batches(feed, rows, seat.device)]).sum(dim=0)
+        rho = dict(zip(model.modulated, (total / feed.lengths[rows].sum()).tolist(), strict=True))
+    trial.save(model, "film", settings, history, seat, rho=rho)
+    if model.listens:
+        found["time_shuffle"] = decode(model, replace(feed, shuffled=(SIDE,)), rows, seat.device)
+        found["substitute"] = decode(model, replace(feed, borrowed={SIDE: partners(rows)}), rows, seat.device)
+        model.listens = False
+        found["zero"] = decode(model, feed, rows, seat.device)
+    trial.finish(found)

@@ -1,0 +1,142 @@
+"""Phase 1 of `film`: training the prosody encoder, and caching its output as a stream."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from turnprobe.extract import cache_writer
+from turnprobe.extract.corpus.partition import SPLIT, TEST, in_dealing_order
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import Ints, rng_for
+from turnprobe.extract.layout import ASR_BASE_RATES, LESSONS
+from turnprobe.pipelines import run_folder
+from turnprobe.pipelines.asr.experiment import Experiment, claim
+from turnprobe.pipelines.asr.feed import Feed
+from turnprobe.pipelines.asr.fitting import Trial, in_batches
+from turnprobe.pipelines.asr.saved_models import DESCRIPTION, PROSODY_ENCODER, build_model, load_model, save_model
+from turnprobe.pipelines.asr.workers import Seat, run_tasks
+from turnprobe.pipelines.console import progress
+from turnprobe.pipelines.encoder_specs import EncoderSpec
+from turnprobe.pipelines.run_folder import MODELS, PathLike
+from turnprobe.pipelines.sources import Source
+from turnprobe.recognizers.batches import Batch
+from turnprobe.recognizers.prosody_encoder import DIMS, LESSON, RECIPES, agreement
+from turnprobe.recognizers.training import CHECKPOINT
+
+STREAM = "prosody-encoder"
+
+_RATE = ASR_BASE_RATES[LESSONS]
+_LONGEST_PIECE = 15 * _RATE
+_VALIDATION_SHARE = 0.2
+_SOURCES = {LESSON: Source.of_layer(LESSONS, "0")}
+
+
+def prosody_stream(experiment: Experiment, trained_on: PathLike | None) -> tuple[Source, dict[str, float]]:
+    """Train and cache what is missing. Return the stream, and its agreement on the experiment's test speakers."""
+    cache, folder = experiment.cache, experiment.run / MODELS / STREAM
+    teacher = replace(experiment, run=Experiment.of("film", trained_on or experiment.run, preset="small").run)
+    for own in (cache, teacher.cache):
+        own.require_finished(LESSONS, "0")
+    with run_folder.working_in(experiment.run, "extract"):
+        identity = {
+            "the cuts of checksum": cache.attributes["cut_checksum"],
+            "--prosody-from the cuts of checksum": teacher.cache.attributes["cut_checksum"],
+        }
+        # An experiment sent to --out reuses the run's one prosody encoder, whatever its own preset.
+        if experiment.out == experiment.run or not (folder / DESCRIPTION).is_file():
+            identity |= {"--preset": experiment.preset, "--epochs": experiment.epochs, "--limit": experiment.limit}
+        claim(folder, identity, experiment.overwrite)
+        if not (folder / DESCRIPTION).is_file():
+            tested = set(cache.cuts["speaker"][cache.cuts[SPLIT] == TEST])
+            run_tasks(STREAM, [partial(_train, teacher, tested, folder)], 1, 0, experiment.device, experiment.cores)
+        spec = EncoderSpec.parse(f"{STREAM}={folder}")
+        if cache.holds(STREAM):
+            cache_writer.forget_damage(cache, STREAM)
+        held = cache.settings(STREAM) if cache.holds(STREAM) else {}
+        if held and "agreement" not in held and not experiment.overwrite:
+            raise UserError(f"{cache.run} already has a stream {STREAM}. Use it with --add, or pass --overwrite.")
+        if held.get("encoder") != spec.identity() or not cache.finished_layers(STREAM):
+            run_tasks(STREAM, [partial(_encode, experiment, spec)], 1, 0, experiment.device, experiment.cores)
+        cache_writer.update_stream(cache, STREAM, {"spec": spec.source})  # The run may have moved.
+    return Source(STREAM, STREAM, "0"), cache.settings(STREAM)["agreement"]
+
+
+@dataclass(frozen=True)
+class _ProsodyTrial(Trial):
+    place: Path = Path()
+
+    @property
+    def folder(self) -> Path:
+        return self.place
+
+
+def _split(teacher: Experiment, tested: set[str]) -> tuple[Ints, Ints]:
+    """Return the utterances to learn from and to stop on, by different speakers and none by a test speaker."""
+    speakers = teacher.cache.cuts["speaker"]
+    usable = in_dealing_order(set(speakers) - tested)
+    if len(usable) < 2:
+        raise UserError(
+            f"The prosody encoder needs two speakers who are not test speakers, and {teacher.run} has {len(usable)}. "
+            "Give a larger corpus with --prosody-from."
+        )
+    stopping = max(round(_VALIDATION_SHARE * len(usable)), 1)
+    learning_rows, stopping_rows = (
+        np.sort(rng_for(STREAM).permutation(np.flatnonzero(speakers.isin(own)))[: teacher.limit])
+        for own in (usable[stopping:], usable[:stopping])
+    )
+    return learning_rows, stopping_rows
+
+
+def _train(teacher: Experiment, tested: set[str], folder: Path, seat: Seat) -> None:
+    feed, (rows, stopping) = Feed((teacher.run,), _SOURCES), _split(teacher, tested)
+    model, preset = build_model(PROSODY_ENCODER, {}), RECIPES[teacher.preset].sized_for(len(rows))
+    model.calibrate(feed.sample(rows))
+
+    def pieces(own: list[int]) -> Batch:
+        cuts = [feed.cut(row)[LESSON] for row in own]
+        rng = rng_for("piece", *own)
+        starts = [rng.integers(max(len(cut) - _LONGEST_PIECE, 0) + 1) for cut in cuts]
+        return Batch.of([{LESSON: cut[start:][:_LONGEST_PIECE]} for cut, start in zip(cuts, starts, strict=True)])
+
+    def validate() -> float:
+        return float(np.mean([model.loss(batch).item() for _, batch in in_batches(feed, stopping, seat.device)]))
+
+    trial = _ProsodyTrial(
+        teacher, STREAM, 0, feed, rows, replace(preset, epochs=teacher.epochs or preset.epochs), folder
+    )
+    history = trial.train(model, seat, score="loss", load=pieces, validate=validate)
+    speakers = sorted(set(teacher.cache.cuts["speaker"].iloc[np.concatenate([rows, stopping])]))
+    save_model(folder, model, PROSODY_ENCODER, {}, speakers=speakers, scores=history.scores)
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+@torch.inference_mode()
+def _encode(experiment: Experiment, spec: EncoderSpec, seat: Seat) -> None:
+    cache, feed = experiment.cache, Feed((experiment.run,), _SOURCES)
+    model = load_model(Path(spec.location))[0].to(seat.device)
+    tested = np.flatnonzero(cache.cuts[SPLIT] == TEST)
+    settings: dict[str, Any] = {
+        "encoder": spec.identity(),
+        "spec": spec.source,
+        "revision": None,
+        "requested_precision": "auto",
+        "options": {},
+        "given_options": [],
+        "frame_rates": {"0": _RATE},
+        "agreement": agreement(model.predictions(batch) for _, batch in in_batches(feed, tested, seat.device)),
+    }
+    if cache.holds(STREAM) and cache.settings(STREAM).get("encoder") == spec.identity():
+        settings["id"] = cache.settings(STREAM)["id"]  # Repairing it changes no frame.
+    cache_writer.create_stream(cache, STREAM, ["0"], settings)
+    cache_writer.create_layer(cache, STREAM, "0", DIMS, "float16")
+    writer, everything = cache_writer.LayerWriter(cache, STREAM, "0"), np.arange(len(cache.cuts))
+    with progress(STREAM, len(everything)) as advance:
+        for group in np.array_split(everything, -(-len(everything) // 256)):
+            for rows, batch in in_batches(feed, group, seat.device):
+                for row, frames, length in zip(rows, model(batch).cpu().numpy(), batch.lengths, strict=True):
+                    writer.add(row, frames[:length])
+            advance(len(group))

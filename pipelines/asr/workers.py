@@ -1,0 +1,84 @@
+"""Where trainings run: one after another on a GPU, and side by side on a CPU, which beats sharing each product."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import as_completed
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from loky import ProcessPoolExecutor
+
+from turnprobe.extract.parallel import no_progress
+from turnprobe.pipelines.console import progress
+
+if TYPE_CHECKING:
+    import torch
+
+# A process takes seconds to start, which a small job would never earn back.
+_FEWEST_FRAMES_APART = 1_000_000
+_MOST_PROCESSES = 9
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What one training gets."""
+
+    device: "torch.device"
+    alone: bool  # Then the terminal's progress bar is its own.
+
+
+Task = Callable[[Seat], None]
+
+
+def run_tasks(title: str, tasks: Sequence[Task], planned: int, frames: int, device: str | None, cores: int) -> None:
+    """Run what is left of `planned` tasks, which see `frames` in all.
+
+    Threads follow the plan and not what is left, so that a resumed command rounds as an undisturbed one.
+    """
+    if not tasks:
+        return
+    from turnprobe.extract.encoders.precision import choose_device
+
+    chosen = choose_device(device)
+    apart = chosen.type == "cpu" and frames >= _FEWEST_FRAMES_APART
+    processes = min(cores, planned, _MOST_PROCESSES) if apart else 1
+    with (progress if planned > 1 else no_progress)(title, len(tasks)) as advance:
+        if processes == 1:
+            for task in tasks:
+                _run(task, Seat(chosen, alone=True), cores)
+                advance(1)
+            return
+        pool = ProcessPoolExecutor(min(processes, len(tasks)), initializer=_follow_parent, initargs=(os.getpid(),))
+        try:
+            futures = [pool.submit(_run, task, Seat(chosen, alone=False), cores // processes) for task in tasks]
+            for future in as_completed(futures):
+                future.result()
+                advance(1)
+        except BaseException:
+            pool.shutdown(kill_workers=True)
+            raise
+        pool.shutdown()
+
+
+def _run(task: Task, seat: Seat, threads: int) -> None:
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        task(seat)
+    finally:
+        torch.set_num_threads(before)
+
+
+def _follow_parent(parent: int) -> None:
+    """A worker that outlived a killed command would go on writing checkpoints under the next one."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,229 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from pytest import approx
+from torch.nn import functional
+
+from tests.asr_runs import added, contrast, import_cuts, noise, planted_asr_run, spelled
+from tests.devices import DEVICES
+from tests.models import save_random_model
+from turnprobe import pipelines
+from turnprobe.extract import Cache, UserError
+from turnprobe.extract.encoders.loading import load_encoder
+from turnprobe.pipelines.asr.saved_models import build_model
+from turnprobe.recognizers.batches import Batch
+from turnprobe.recognizers.ctc import alphabet_of
+from turnprobe.recognizers.fusion import FUSIONS
+from turnprobe.recognizers.tuning import BELOW, TunedEncoder
+
+EIGHT = {"reference", "tuned", "concat", "weighted", "cross_attention", "concat_tuned", "moe", "concat_null"}
+QUICK = {"preset": "small", "jobs": 1}
+
+
+@pytest.mark.parametrize("width", [2, 5])
+def test_each_fusion_matches_its_formula(width):
+    e, delta, real = torch.randn(1, 4, 2), torch.randn(1, 4, width), torch.ones(1, 4, dtype=torch.bool)
+    made = {name: kind(2, width) for name, kind in FUSIONS.items()}
+    for weight in (weight for fusion in made.values() for weight in fusion.parameters()):
+        weight.data.normal_()
+    found = {name: fusion(e, delta, real) for name, fusion in made.items()}
+
+    def projected(name):
+        return delta if width == 2 else delta @ made[name].project.weight.T
+
+    share, gate = made["weighted"].logit.sigmoid(), made["moe"].gate(torch.cat([e, delta], -1)).softmax(-1)
+    torch.testing.assert_close(found["concat"], torch.cat([e, delta], -1))
+    torch.testing.assert_close(found["weighted"], share * e + (1 - share) * projected("weighted"))
+    torch.testing.assert_close(found["moe"], gate[..., :1] * e + gate[..., 1:] * projected("moe"))
+
+    attention, norm = made["cross_attention"].attention, made["cross_attention"].norm
+    apart = (attention.q_proj_weight, attention.k_proj_weight, attention.v_proj_weight)
+    weights = attention.in_proj_weight.chunk(3) if width == 2 else apart
+    q, k, v = map(functional.linear, (e[0], delta[0], delta[0]), weights, attention.in_proj_bias.chunk(3))
+    heads = torch.stack([torch.outer(q[:, h], k[:, h]).softmax(-1) @ v[:, h] for h in range(2)], dim=-1)
+    torch.testing.assert_close(found["cross_attention"], norm(e + attention.out_proj(heads)), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("fusion", FUSIONS)
+def test_a_head_sees_only_the_difference_and_no_padding(fusion):
+    model = build_model(
+        "fusion", {"alphabet": alphabet_of([]), "dims": [4, 6], "fusion": fusion, "subtracts": True}
+    ).eval()
+    cuts = [
+        {"reference": torch.randn(n, 4), "tuned": torch.randn(n, 6), "pretrained": torch.randn(n, 6)} for n in (5, 30)
+    ]
+    alone = cuts[0] | {"tuned": cuts[0]["tuned"] - cuts[0]["pretrained"], "pretrained": torch.zeros(5, 6)}
+    torch.testing.assert_close(model(Batch.of(cuts))[0, :5], model(Batch.of([alone]))[0, :5])
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """The words are only in B − C: in B itself they drown in what it shares with C."""
+    run = planted_asr_run(tmp_path_factory.mktemp("delta") / "run")
+    shared = [noise(run, seed, 5.0) for seed in (1, 2)]
+    import_cuts(run, "a", noise(run, 0))
+    import_cuts(run, "b", shared[0], added(shared[1], spelled(run), noise(run, 3, 0.05)))
+    import_cuts(run, "c", *shared)
+    import_cuts(run, "elsewhere", shared[0], added(shared[1], noise(run, 4)))
+    return run
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_answer_only_in_the_difference_is_found(planted, device, tmp_path):
+    options = QUICK | {"epochs": 6, "rate": 0.05, "out": tmp_path, "device": device}
+    tables = pipelines.delta(planted, "a", "b", "c", cross_domain="elsewhere", **options)
+    assert set(tables["wer"]["condition"]) == EIGHT | {"concat_from_elsewhere"}
+    for control in ("reference", "concat_null", "concat_tuned", "tuned"):
+        assert contrast(tables, f"concat - {control}").high < -30
+        assert contrast(tables, f"concat - {control}").p_adjusted < 0.05
+    assert contrast(tables, "concat_from_elsewhere - reference").high > 0
+    assert tables["gates"]["value"].min() > 0.6
+    sizes = tables["trainings"].groupby("condition")["parameters"].first()
+    assert sizes["concat"] == sizes["concat_null"]
+
+    cca = tables["cca"].query("measure == 'mean_cca'").set_index(["pair", "layer"])["value"]
+    assert cca["tuned_with_pretrained", "0"] == approx(1)
+    assert ("delta_with_tuned", "0") not in cca
+    assert abs(cca["delta_with_tuned", "1"]) < 0.2
+    assert "Against the reference alone, Δ lowers WER" in (tmp_path / "report.html").read_text()
+    assert (tmp_path / "figures/cca_delta.png").is_file()
+
+
+def test_streams_that_cannot_be_subtracted_say_how_they_differ(planted, tmp_path):
+    run = shutil.copytree(planted, tmp_path / "run")
+    import_cuts(
+        run, "twin", *([Cache.open(run).read("b", n, cut) for cut in Cache.open(run).cuts["cut"]] for n in "01")
+    )
+    import_cuts(run, "narrow", *[[own[::2, :5] for own in noise(run, 0)]] * 2, frame_rate=25)
+    for tuned, pretrained, message in (
+        ("b", "b", "b minus b is zero"),
+        ("b", "twin", "b minus twin is zero"),
+        ("b:0", "c", "zero at layer 0"),
+        ("b", "c:0", "their layers differ"),
+        ("b", "a", r"differ in layers \(2 against 1\)"),
+        ("b", "narrow", r"in width \(16 against 5\), and in frame rate \(50.0 against 25.0\)"),
+    ):
+        with pytest.raises(UserError, match=message):
+            pipelines.delta(run, "a", tuned, pretrained)
+    with pytest.raises(UserError, match=r"--hours is 5, and there are 0.01 hours"):
+        pipelines.delta(run, "a", "b", "c", hours="5")
+    assert not (run / "models").exists()
+
+
+@pytest.mark.parametrize("kind", ["wav2vec2", "hubert-large", "wavlm-large", "data2vec", "w2v-bert", "whisper"])
+@pytest.mark.parametrize("top", [0, 1, 2])
+def test_the_top_layers_on_a_cached_layer_are_the_whole_model(kind, top, tmp_path):
+    from turnprobe.extract.encoders.protocol import Options
+
+    source, options = str(save_random_model(kind, tmp_path)), Options({"window": 0.02})
+    encoder, model = load_encoder(source, options)[0], TunedEncoder(source, ["abc"], top).eval()
+    clips = [np.random.default_rng(n).normal(0, 0.1, n).astype(np.float32) for n in (6400, 16_000)]
+    with torch.inference_mode():
+        states = [encoder.reference(clip) for clip in clips]
+        found = model(Batch.of([{BELOW: own[str(2 - top)]} for own in states]))[0, : len(states[0]["2"])]
+        last = encoder.model.encoder.layer_norm(states[0]["2"]) if "large" in kind else states[0]["2"]
+        torch.testing.assert_close(found, 8 * model.head(last), atol=1e-3, rtol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def papers_set_up(calls, tmp_path_factory):
+    """The sequence that docs/delta.md gives for the paper's models, on tiny ones of those kinds."""
+    folder, tuning = tmp_path_factory.mktemp("paper"), QUICK | {"epochs": 1, "top": "all", "limit": 36}
+    encoders = []
+    for kind in ("wavlm", "hubert", "wav2vec2"):
+        original = save_random_model(f"{kind}-large", folder / kind)
+        pipelines.finetune(calls, folder / f"{kind}-myst", original, **tuning)
+        encoders += [folder / f"{kind}-myst", *[original] * (kind != "wavlm")]
+    pipelines.extract(calls, folder / "run", encoders, task="asr", limit=36)
+    return folder
+
+
+def test_the_papers_sequence_runs_at_nested_sizes(papers_set_up, calls, tmp_path):
+    run, options = papers_set_up / "run", QUICK | {"seeds": 1, "epochs": 1}
+    for kind in ("hubert", "wav2vec2"):
+        hours = "0.003,all" if kind == "hubert" else None
+        tables = pipelines.delta(run, "wavlm-myst", f"{kind}-myst", kind, hours=hours, out=tmp_path / kind, **options)
+        assert set(tables["wer"]["condition"]) == EIGHT
+    few, everything = (
+        json.loads((tmp_path / "hubert/manifest.json").read_text())["asr"][n] for n in ("delta_0.003h", "delta")
+    )
+    assert 0.003 <= few["splits"]["train"]["hours"] < everything["splits"]["train"]["hours"]
+    assert few["splits"]["test"] == everything["splits"]["test"]
+    assert "top 2 layers tuned on" in few["streams"]["tuned"]
+    assert (
+        len(pipelines.transcribe(tmp_path / "hubert/models/delta/concat_null-seed0", calls / "call00.flac", channel=0))
+        == 1
+    )
+    with pytest.raises(UserError, match=r"differ in architecture \(hubert with 2 layers of 32 .* against wav2vec2"):
+        pipelines.delta(run, "wavlm-myst", "hubert-myst", "wav2vec2")
+
+
+def test_the_cached_difference_is_that_of_plain_transformers(papers_set_up, calls, tmp_path):
+    cache = Cache.open(papers_set_up / "run")
+    cut = pipelines.cuts(calls, task="asr", limit=1, audio=tmp_path)["cut"][0]
+    samples = soundfile.read(tmp_path / f"{cut}.wav")[0]
+    inputs = transformers.AutoProcessor.from_pretrained(papers_set_up / "hubert-myst")(
+        samples, sampling_rate=16_000, return_tensors="pt"
+    )
+    tuned, report = transformers.AutoModelForCTC.from_pretrained(
+        papers_set_up / "hubert-myst", output_loading_info=True
+    )
+    assert not any(report.values())
+    with torch.inference_mode():
+        b, c = (
+            own(**inputs, output_hidden_states=True)
+            for own in (tuned, transformers.AutoModel.from_pretrained(papers_set_up / "hubert"))
+        )
+    expected = (b.hidden_states[-1] - c.hidden_states[-1])[0].numpy()
+    found = (cache.read("hubert-myst", 2, cut) - cache.read("hubert", 2, cut))[: len(expected)]
+    assert 0 < np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
+
+    tokens = transformers.AutoTokenizer.from_pretrained(papers_set_up / "hubert-myst").decode(b.logits[0].argmax(-1))
+    ours = pipelines.transcribe(papers_set_up / "hubert-myst", tmp_path / f"{cut}.wav")["text"][0]
+    assert ours.replace(" ", "") == re.sub("<.*?>| ", "", tokens)
+
+
+def test_rounding_and_seen_test_speakers_are_refused(papers_set_up, calls, tmp_path):
+    run, original = shutil.copytree(papers_set_up / "run", tmp_path / "run"), papers_set_up / "hubert"
+    pipelines.extract(calls, run, f"rounded={original}", task="asr", limit=36, precision="bfloat16")
+    with pytest.raises(UserError, match=r"Rounding makes up about .* --precision float32"):
+        pipelines.delta(run, "wavlm-myst", "hubert-myst", "rounded")
+
+    cuts = Cache.open(run).cuts
+    tested = cuts["speaker"][cuts["split"] == "test"].iloc[0]
+    assert tested in json.loads((papers_set_up / "hubert-myst/turnprobe.json").read_text())["held_out_speakers"]
+    (tmp_path / "own.csv").write_text(
+        "recording,speaker,split\ncall00,agent,test\n" + "{},{},dev\n".format(*tested.split(":"))
+    )
+    pipelines.finetune(calls, tmp_path / "leaky", original, metadata=tmp_path / "own.csv", epochs=1, limit=24, **QUICK)
+    pipelines.extract(calls, run, tmp_path / "leaky", task="asr", limit=36)
+    for streams in (("wavlm-myst", "leaky", "hubert"), ("leaky", "hubert-myst", "hubert")):
+        with pytest.raises(UserError, match=f"leaky was fine-tuned on .*test speaker.*{tested}"):
+            pipelines.delta(run, *streams, namesakes=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_whisper_is_tuned_in_its_top_layers_only_and_loads_anywhere(calls, device, tmp_path):
+    original, folder = save_random_model("whisper", tmp_path / "whisper"), tmp_path / "tuned"
+    options = QUICK | {"top": 1, "epochs": 3, "limit": 24, "device": device}
+    table = pipelines.finetune(calls, folder, original, **options)
+    before, after = (transformers.WhisperModel.from_pretrained(own).state_dict() for own in (original, folder))
+    changed = {".".join(name.split(".")[:3]) for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {"encoder.layers.1", "encoder.layer_norm.weight", "encoder.layer_norm.bias"}
+
+    written = (folder / "model.safetensors").stat().st_mtime_ns
+    assert pipelines.finetune(calls, folder, original, **options).equals(table)
+    assert (folder / "model.safetensors").stat().st_mtime_ns == written
+    with pytest.raises(UserError, match="fine-tuned with epochs 3, and this command has 1"):
+        pipelines.finetune(calls, folder, original, **options | {"epochs": 1})
+    with pytest.raises(UserError, match="exists, and would be written over"):
+        pipelines.finetune(calls, calls, original, **options)
+    with pytest.raises(UserError, match="has no CTC head"):
+        pipelines.transcribe(original, calls / "call00.flac")
+    assert len(pipelines.transcribe(folder, calls / "call00.flac", device=device)) == 2

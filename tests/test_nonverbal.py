@@ -1,0 +1,277 @@
+import json
+import shlex
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import parselmouth
+import pytest
+import soundfile
+import torch
+from pytest import approx
+from sklearn.metrics import precision_recall_fscore_support
+
+from tests.asr_runs import write_run
+from tests.devices import DEVICES
+from turnprobe import pipelines
+from turnprobe.analysis.wer import normalise
+from turnprobe.extract import Cache, UserError
+from turnprobe.extract.synthetic.sounds import write_sounds
+from turnprobe.extract.voice_conversion import convert
+from turnprobe.pipelines.asr.curriculum import Course
+from turnprobe.pipelines.asr.frame_labels import SILENCE, SPEECH, SPN, FrameLabels
+from turnprobe.pipelines.asr.saved_models import load_model
+from turnprobe.pipelines.asr.variants import Variant
+from turnprobe.recognizers.transducer import UNKNOWN
+
+TINY = {"preset": "small", "jobs": 1, "seeds": 1, "epochs": 2, "voices": 2}
+
+
+@pytest.fixture(scope="module")
+def spliced(calls, tiny_encoder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spliced")
+    write_sounds(folder / "sounds")
+    pipelines.extract(calls, folder / "run", tiny_encoder, layers="1", task="asr", events=folder / "sounds")
+    return folder / "run"
+
+
+@pytest.fixture
+def run(spliced, tmp_path):
+    return shutil.copytree(spliced, tmp_path / "run")
+
+
+def events_by_split(run):
+    return pd.read_parquet(run / "events.parquet").merge(Cache.open(run).cuts, on="cut", suffixes=("", "_of_cut"))
+
+
+def test_no_sound_or_voice_crosses_the_split(spliced):
+    events, cuts = events_by_split(spliced), Cache.open(spliced).cuts
+    voices = pd.concat([events[["sound_speaker", "split"]], cuts.rename(columns={"speaker": "sound_speaker"})])
+    assert voices.groupby("sound_speaker")["split"].nunique().max() == 1
+    assert events.groupby("sound")["split"].nunique().max() == 1
+    trained = events.query("split == 'train'")["kind"].value_counts()
+    assert trained["<breath>"] > 5 * trained["<cry>"] > 0
+    assert {"noise", "words", "<cry>"} <= set(events.query("split == 'test'")["kind"])
+
+
+def test_a_splice_is_where_its_table_says_and_only_sounds_are_tagged(spliced, calls, tmp_path):
+    originals = pipelines.cuts(calls, task="asr", audio=tmp_path).set_index("cut")["text"]
+    for event in events_by_split(spliced).itertuples():
+        mixed, plain = (
+            soundfile.read(path)[0] for path in (spliced / f"spliced/{event.cut}.flac", tmp_path / f"{event.cut}.wav")
+        )
+        first, last = round(event.start * 16_000), round(event.end * 16_000)
+        assert np.corrcoef(np.delete(mixed, np.s_[first:last]), plain)[0, 1] > 0.9999
+        said = {"noise": "", "words": originals.get(event.sound)}.get(event.kind, event.kind)
+        order = [said, originals[event.cut]][:: 1 if first < len(plain) / 2 else -1]
+        assert event.text == " ".join(order).strip()
+        assert (mixed[first:last].std() < 0.1 * plain.std()) == (event.kind == "noise")
+
+
+def test_frames_are_labelled_only_where_that_is_known(spliced, tmp_path):
+    cache, event = Cache.open(spliced), events_by_split(spliced).query("kind == '<laugh>'").iloc[0]
+    row, frames = cache.cuts.index[cache.cuts["cut"] == event["cut"]][0], int(event["frames"])
+    inside = (event["start"] < (times := (np.arange(frames) + 0.5) / 25)) & (times < event["end"])
+    labels = FrameLabels.read(cache, None, []).of(row, frames, 1, True)
+    assert ((labels == SPN) == inside).all()
+    assert SPEECH in labels[~inside] and set(labels[~inside]) <= {SPEECH, SILENCE}
+    assert set(FrameLabels.read(cache, None, []).of(row, frames, 2, True)[~inside]) == {UNKNOWN}
+
+    plain = cache.cuts[~cache.cuts["cut"].isin(events_by_split(spliced)["cut"])].iloc[0]
+    lines = ["0 0.08 AH1_B", "0.08 0.08 spn", "0.16 0.08 sil", "0.24 0.08 AH0_E", "0.32 0.04 T"]
+    (tmp_path / "phones.ctm").write_text("".join(f"{plain['cut']} 1 {line}\n" for line in lines))
+    labels = FrameLabels.read(cache, tmp_path / "phones.ctm", [])
+    assert labels.of(plain.name, plain["frames"], 0, True)[:10].tolist() == [
+        4,
+        4,
+        SPN,
+        SPN,
+        SILENCE,
+        SILENCE,
+        4,
+        4,
+        5,
+        SILENCE,
+    ]
+    assert labels.classes == 6
+
+
+def test_praat_moves_a_voice_to_its_target_and_keeps_its_length():
+    source, target = (
+        np.sign(np.sin(2 * np.pi * hz * np.arange(16_000) / 16_000)).astype("float32") / 5 for hz in (120, 220)
+    )
+    converted = convert(source, target)
+    pitch = parselmouth.Sound(converted.astype(float), 16_000).to_pitch().selected_array["frequency"]
+    assert np.median(pitch) == approx(220, rel=0.03)
+    assert len(converted) == approx(len(source), abs=20)
+
+
+def test_a_conversion_command_gets_arguments_and_its_failure_is_explained(tmp_path):
+    (script := tmp_path / "seed vc.py").write_text(
+        "import os, shutil, sys\nnamed = dict(zip(sys.argv[1::2], sys.argv[2::2]))\n"
+        "assert named['--odd'] == '$(touch ran); *', 'no checkpoint'\n"
+        "os.makedirs(named['--output']); shutil.copy(named['--target'], named['--output'] + '/vc_1.wav')\n"
+    )
+    source, target, program = (
+        np.zeros(800, "float32"),
+        np.full(900, 0.25, "float32"),
+        shlex.join([sys.executable, str(script)]),
+    )
+    assert convert(source, target, f"{program} --odd '$(touch ran); *'") == approx(target)
+    for command, message in (
+        (f"{program} --odd 1", "exited with 1.*no checkpoint"),
+        ("no-such-program", "No such file"),
+        (f"{sys.executable} -c pass {{source}} {{output}}", "wrote no audio"),
+    ):
+        with pytest.raises(UserError, match=f"(?s)conversion command failed.*{message}.*--convert-with"):
+            convert(source, target, command)
+
+
+@pytest.fixture(scope="module")
+def ablated(spliced, tmp_path_factory):
+    """A finished ablation, its course, and every batch that it trained on."""
+    run, batches = shutil.copytree(spliced, tmp_path_factory.mktemp("ablated") / "run"), []
+    original = Course.batch
+
+    def noting(course, rows, texts, frame_loss):
+        batches.append((course, rows, batch := original(course, rows, texts, frame_loss)))
+        return batch
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Course, "batch", noting)
+        return run, pipelines.nonverbal(run, ablate=True, **TINY), batches
+
+
+def test_the_ablation_turns_each_technique_off(ablated):
+    run, tables, _ = ablated
+    conditions = {"full", "no_curriculum", "no_frame_loss", "no_scaffolding", "no_balance", "no_conversion"}
+    assert set(pd.read_csv(run / "results/tags.csv")["condition"]) == conditions
+    assert set(tables["wer"]["condition"]) == conditions | {"ctc_head"}
+    assert len({(run / f"models/nonverbal/{name}-seed0/model.safetensors").read_bytes() for name in conditions}) == 6
+    cries = tables["tag_counts"].query("tag == '<cry>'").set_index("condition")
+    assert (cries["after"] / cries["before"])[["full", "no_balance", "no_conversion"]].tolist() == [9, 3, 3]
+    assert "This is spliced data" in (run / "report.html").read_text()
+    assert {"tag_counts_nonverbal.png", "tag_f1_nonverbal.png"} <= {path.name for path in (run / "figures").iterdir()}
+
+
+def test_training_meets_only_training_speech_under_its_own_labels(ablated):
+    run, _, batches = ablated
+    cuts, course = Cache.open(run).cuts, batches[0][0]
+    assert set(cuts["split"].iloc[[*course.copies["source"], *course.copies["target"]]]) == {"train"}
+    assert (
+        cuts["speaker"].iloc[course.copies["source"]].to_numpy() != cuts["speaker"].iloc[course.copies["target"]]
+    ).all()
+    everything = pd.concat([cuts, Cache.open(run / "models/nonverbal/converted/run").cuts.assign(split="train")])
+    assert any(max(rows) >= len(cuts) for _, rows, _ in batches)
+    assert any(len(rows) > course.recipe.batch for _, rows, _ in batches)
+    for _, rows, batch in batches:
+        own = everything.iloc[rows]
+        assert set(own["split"]) == {"train"}
+        assert batch.lengths.tolist() == approx((50 * (own["end"] - own["start"])).tolist(), abs=1)
+        expected = pd.Series([normalise(text, keep=course.tagged.tags) for text in own["text"]])
+        assert list(batch.texts) in (expected.tolist(), expected.str.replace(r"<\w+>", "<NV>", regex=True).tolist())
+
+
+def test_stage_2_starts_from_the_trained_any_sound(ablated):
+    course = ablated[2][0][0]
+    for variant in (Variant(), Variant(curriculum=False)):
+        model = course.second_stage_start(variant, 0)
+        cry, any_sound = (model.pieces.number_of[tag] for tag in ("<cry>", "<NV>"))
+        for rows in (model.embedding.weight, model.output.weight):
+            assert torch.equal(rows[cry], rows[any_sound]) == variant.curriculum
+
+
+def test_sweeps_add_their_conditions_beside_the_rest(ablated, tmp_path):
+    run = shutil.copytree(ablated[0], tmp_path / "run")
+    tables = pipelines.nonverbal(run, sweep="conversion", **TINY)
+    cries = tables["tag_counts"].query("tag == '<cry>'").set_index("condition")
+    growth = cries["after"] / cries["before"]
+    assert growth[["voices_1", "no_balance+voices_1", "no_balance+no_conversion", "no_curriculum"]].tolist() == [
+        6,
+        2,
+        1,
+        9,
+    ]
+    course, halved = ablated[2][0][0], Variant().swept("rare", [], 2)[1]
+    rarest = [
+        sum(course.tagged.rare[0] in course.tags_of[row] for row in course.natural_rows(own))
+        for own in (Variant(), halved)
+    ]
+    assert rarest[1] == -(-rarest[0] // 2)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_fbank_form_learns_words_and_tags(spliced, device, tmp_path, turnprobe):
+    options = TINY | {"epochs": 40, "conversion": False, "out": tmp_path, "device": device}
+    tables = pipelines.nonverbal(spliced, input="fbank", **options)
+    assert tables["wer"].set_index("condition")["wer"]["no_conversion"] < 75
+    assert tables["tag_summary"].set_index("measure")["value"]["mean_f1"] > 0.4
+
+    right = tables["tag_times"].merge(events_by_split(spliced), left_on=["cut", "tag"], right_on=["cut", "kind"])
+    assert right["time"].between(right["start"] - 0.3, right["end"] + 0.3).mean() > 0.7
+    example, written = (
+        right.iloc[0],
+        tables["hypotheses"].query("condition == 'no_conversion'").set_index("cut")["hypothesis"],
+    )
+    model, audio = tmp_path / "models/nonverbal/no_conversion-seed0", spliced / f"spliced/{example['cut']}.flac"
+    assert turnprobe("transcribe", model, audio, "--streaming").stdout == written[example["cut"]] + "\n"
+    assert f"{example['tag'][:-1]}@{example['time']:.2f}>" in pipelines.transcribe(model, audio, times=True)["text"][0]
+
+
+def test_a_words_only_model_can_start_the_curriculum(run):
+    few = TINY | {"limit": 24, "conversion": False}
+    assert "tags" not in pipelines.nonverbal(run, words_only=True, out=run / "words", **few)
+    earlier = run / "words/models/nonverbal/words_only-seed0"
+    pipelines.nonverbal(run, start_from=earlier, rate=1e-9, **few)
+    models = (earlier, run / "models/nonverbal/no_conversion-seed0")
+    first, second = (load_model(own)[0].entry.weight for own in models)
+    torch.testing.assert_close(first, second)
+    with pytest.raises(UserError, match="reads dims 32, not 80"):
+        pipelines.nonverbal(run, start_from=earlier, input="fbank", **few)
+
+
+@pytest.mark.parametrize("form", ["lines", "table"])
+def test_another_system_is_scored_as_scikit_learn_scores_it(run, form, tmp_path):
+    cuts = Cache.open(run).cuts.query("split == 'test'")
+    written = (
+        cuts["text"]
+        .str.replace("<laugh>", "[Laughter]")
+        .str.replace("<cry>", "(laughs)")
+        .str.replace("<cough>", "&=coughs")
+        .str.upper()
+    )
+    lines = [f"{cut} {text}" for cut, text in zip(cuts["cut"], written, strict=True)]
+    path = tmp_path / ("other.txt" if form == "lines" else "other.csv")
+    path.write_text(
+        "\r\n".join(lines if form == "lines" else ["Results", "ID;Text", *(own.replace(" ", ";", 1) for own in lines)])
+    )
+    tables = pipelines.nonverbal(run, score=path)
+    assert tables["wer"]["wer"].tolist() == [0]
+    for row in tables["tags"].itertuples():
+        said = cuts["text"].str.replace("<cry>", "<laugh>").str.contains(row.tag)
+        expected = precision_recall_fscore_support(
+            cuts["text"].str.contains(row.tag), said, average="binary", zero_division=0
+        )
+        assert (row.precision, row.recall, row.f1) == approx(expected[:3])
+        assert row.low <= row.f1 <= row.high
+    assert "scored_other" in json.loads((run / "manifest.json").read_text())["asr"]
+    path.with_suffix(".txt").write_text("\n".join(lines[1:]))
+    with pytest.raises(UserError, match=f"no transcript for 1 test cut, such as {cuts['cut'].iloc[0]}"):
+        pipelines.nonverbal(run, score=path.with_suffix(".txt"))
+
+
+def test_unknown_and_unlearnable_tags_are_explained(run, calls, tmp_path):
+    with pytest.raises(UserError, match="no training example of <swallow>"):
+        pipelines.nonverbal(run, tags="laugh,swallow")
+    cuts = Cache.open(run).cuts
+    misspelt = write_run(tmp_path / "misspelt", cuts.assign(text=cuts["text"].str.replace("<laugh>", "<laff>")))
+    with pytest.raises(UserError, match=r"transcript of call.* has the unknown tag <laff>.*--ignore-tags"):
+        pipelines.nonverbal(misspelt)
+    with pytest.raises(UserError, match="conversion command failed"):
+        pipelines.nonverbal(run, convert_with="false", **TINY)
+    assert not list(run.glob("models/nonverbal/*-seed*"))
+    with pytest.raises(UserError, match=r"is not listed as one sound with its tag"):
+        pipelines.extract(calls, tmp_path / "new", task="asr", events=calls)
+    with pytest.raises(UserError, match=r"extracted with --events of checksum \w+, and this command has no --events"):
+        pipelines.extract(calls, run, task="asr")
