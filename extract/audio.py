@@ -4,7 +4,7 @@ import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +56,10 @@ class Audio:
     def paths(self) -> list[Path]:
         return [self.path]
 
+    def absolute(self) -> "Audio":
+        """Return it as a process in another folder can open it."""
+        return replace(self, path=self.path.absolute())
+
     def read(self, start: float = 0.0, end: float | None = None) -> Floats:
         """Return (samples, channels) at the file's own rate."""
         last = self.samples if end is None else min(sample_at(end, self.rate), self.samples)
@@ -98,6 +102,9 @@ class Tracks(Audio):
     @property
     def paths(self) -> list[Path]:
         return [file.path for file in self.files]
+
+    def absolute(self) -> Audio:
+        return replace(self, files=tuple(file.absolute() for file in self.files))
 
     def _read(self, first: int, last: int) -> Floats:
         pieces = (file._read(min(first, file.samples), min(last, file.samples)) for file in self.files)

@@ -2,7 +2,8 @@
 
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from turnprobe.extract.cache import Cache, cut_checksum
-from turnprobe.extract.errors import DamagedCacheError
+from turnprobe.extract.errors import DamagedCacheError, UserError
 from turnprobe.extract.frames import FRAME_RATE, Floats, frame_at
 from turnprobe.extract.layout import CACHE_FOLDER, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE, TURNS
 
@@ -79,11 +80,15 @@ def create_layer(cache: Cache, stream: str, layer: str, dims: int, dtype: str) -
 
 
 def forget_damage(cache: Cache, stream: str) -> list[str]:
-    """Mark what is missing or fails its checksum as still to do, and return the layers concerned."""
+    """Mark what is missing or fails its checksum as still to do, and return the layers concerned.
+
+    A finished layer is read only if its files have changed, or a reader has met damage in it.
+    """
     concerned = []
     for layer in cache.layers(stream):
         try:
-            damaged = cache.stored(stream, layer).damaged_shards()
+            stored = cache.stored(stream, layer)
+            damaged = set() if stored.is_as_noted() else stored.damaged_shards()
         except DamagedCacheError:
             update_stream(cache, stream, {"cached_layers": [name for name in cache.layers(stream) if name != layer]})
             concerned.append(layer)
@@ -92,6 +97,8 @@ def forget_damage(cache: Cache, stream: str) -> list[str]:
             array = _open_for_writing(cache, stream, layer)
             array.attrs["done"] = sorted(set(array.attrs["done"]) - damaged)
             concerned.append(layer)
+        elif len(stored.done) == stored.grid.shard_count:
+            stored.note_intact()
     return concerned
 
 
@@ -102,51 +109,83 @@ def remove_node(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-class LayerWriter:
-    """Collects cuts in any order, and writes each unfinished shard once it is full."""
+def mark_done(cache: Cache, stream: str, layer: str, shards: Collection[int]) -> None:
+    if shards:
+        array = _open_for_writing(cache, stream, layer)
+        array.attrs["done"] = done = sorted({*array.attrs["done"], *shards})
+        if len(done) == (stored := cache.stored(stream, layer)).grid.shard_count:
+            stored.note_intact()
 
-    def __init__(self, cache: Cache, stream: str, layer: str) -> None:
-        self.stream, self.layer = stream, layer
-        self._stored = cache.stored(stream, layer)
+
+class LayerWriter:
+    """Collects cuts in any order, and writes each unfinished shard that begins in `rows` once it is full.
+
+    It writes on a thread of its own, so use it in a `with`. Without `marks`, it records nothing as done.
+    """
+
+    def __init__(self, cache: Cache, stream: str, layer: str, rows: range | None = None, marks: bool = True) -> None:
+        self._cache, self.stream, self.layer, self._marks = cache, stream, layer, marks
+        self._stored, self._stream_id = cache.stored(stream, layer), cache.settings(stream)["id"]
         self._offsets, self._size = self._stored.grid.offsets, self._stored.grid.shard_frames
-        self._array = _open_for_writing(cache, stream, layer)
-        self._pending = set(range(self._stored.grid.shard_count)) - self._stored.done
+        first, last = self._offsets[[rows.start, rows.stop] if rows else [0, -1]]
+        self._pending = set(range(-(-first // self._size), -(-last // self._size))) - self._stored.done
         self._filling: dict[int, tuple[Floats, int]] = {}
+        self._writing: Future[None] | None = None
+        self.written: list[int] = []
+
+    def __enter__(self) -> "LayerWriter":
+        self._thread = ThreadPoolExecutor(1)
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self._thread.shutdown()
+        if self._writing and kind is None:
+            self._writing.result()
 
     def wanted_cuts(self) -> set[int]:
         """Return the rows of the cuts that reach into an unfinished shard."""
-        return {row for row in range(len(self._offsets) - 1) if not self._pending.isdisjoint(self._shards_of(row))}
+        begins = self._size * np.array(sorted(self._pending), dtype=int)
+        firsts, lasts = (
+            self._offsets[1:].searchsorted(begins, "right"),
+            self._offsets[:-1].searchsorted(begins + self._size),
+        )
+        return {row for first, last in zip(firsts, lasts, strict=True) for row in range(first, last)}
 
     def add(self, row: int, frames: Floats) -> None:
-        first, last = self._offsets[row : row + 2]
-        if frames.shape != (last - first, self._array.shape[1]):
+        (first, last), stored = self._offsets[row : row + 2], self._stored
+        if frames.shape != (last - first, stored.dims):
             raise ValueError(f"{self.stream}/{self.layer}: cut {row} has {last - first} frames, not {frames.shape}")
-        if frames.dtype != self._array.dtype and np.abs(frames).max() > np.finfo(self._array.dtype).max:
-            raise LayerOverflowError(self.layer)
-        for shard in self._pending.intersection(self._shards_of(row)):
+        if frames.dtype != stored.dtype and np.abs(frames).max() > np.finfo(stored.dtype).max:
+            raise LayerOverflowError(self.stream, self.layer)
+        for shard in self._pending.intersection(stored.grid.shards_of(first, last)):
             origin = shard * self._size
-            empty = (self._length(shard), self._array.shape[1])
-            buffer, filled = self._filling.pop(shard, None) or (np.empty(empty, self._array.dtype), 0)
+            empty = (min(self._size, stored.grid.frames - origin), stored.dims)
+            buffer, filled = self._filling.pop(shard, None) or (np.empty(empty, stored.dtype), 0)
             start, stop = max(first, origin), min(last, origin + len(buffer))
             buffer[start - origin : stop - origin] = frames[start - first : stop - first]
             filled += stop - start
             if filled < len(buffer):
                 self._filling[shard] = buffer, filled
-            else:
-                self._write(shard, buffer)
+                continue
+            self._pending.remove(shard)
+            if self._writing:
+                self._writing.result()
+            self._writing = self._thread.submit(self._write, shard, buffer)
 
     def _write(self, shard: int, buffer: Floats) -> None:
-        # zarr would read a damaged last shard in order to merge with it.
-        self._stored.shard_path(shard).unlink(missing_ok=True)
-        self._array[shard * self._size : shard * self._size + len(buffer)] = buffer
-        self._array.attrs["done"] = sorted({*self._array.attrs["done"], shard})
-        self._pending.remove(shard)
-
-    def _shards_of(self, row: int) -> range:
-        return self._stored.grid.shards_of(*self._offsets[row : row + 2])
-
-    def _length(self, shard: int) -> int:
-        return min(self._size, int(self._offsets[-1]) - shard * self._size)
+        # A cluster's worker goes on after its command is killed, and the next one may have replaced the stream.
+        if self._cache.settings(self.stream)["id"] != self._stream_id:
+            raise UserError(f"{self.stream} was replaced by another command while this one was writing it.")
+        if shard in self._cache.stored(self.stream, self.layer).done:
+            return
+        # zarr would read a damaged last shard in order to merge with it. A kill may also have left half a file.
+        for path in self._stored.shard_path(shard).parent.glob("*"):
+            path.unlink(missing_ok=True)
+        array = _open_for_writing(self._cache, self.stream, self.layer)
+        array[shard * self._size : shard * self._size + len(buffer)] = buffer
+        self.written.append(shard)
+        if self._marks:
+            mark_done(self._cache, self.stream, self.layer, [shard])
 
 
 def _open_for_writing(cache: Cache, stream: str, layer: str) -> Any:

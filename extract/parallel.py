@@ -1,6 +1,10 @@
 """Long work: running it ahead of its consumer, and telling how far it has come."""
 
 import itertools
+import os
+import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
@@ -35,3 +39,15 @@ def map_ahead(pool: Executor, work: Callable[[Item], Result], items: Iterable[It
                 future.cancel()
 
     return results()
+
+
+def follow_parent(parent: int) -> None:
+    """Make a worker process end with its command, which alone answers Ctrl-C. An orphan would go on writing."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

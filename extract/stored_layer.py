@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +14,7 @@ import numpy as np
 from turnprobe.extract.errors import DamagedCacheError, UserError
 from turnprobe.extract.frames import Floats, Ints
 
+_NOTE = ".intact"
 _CHECKSUM_BYTES = 4
 # Any bytes followed by their own CRC-32C have this one.
 _INTACT = 0x48674BC7
@@ -65,16 +68,50 @@ class StoredLayer:
 
     def read_into(self, rows: Floats, first: int) -> None:
         last, size = first + len(rows), self._chunk_frames
-        self.require_done(shards := self.grid.shards_of(first, last))
-        for shard in shards:
+        for shard in self.grid.shards_of(first, last):
             begins = shard * self.grid.shard_frames
             chunks = range(max(first, begins) // size, -(-min(last, begins + self.grid.shard_frames) // size))
-            if not self.shard_path(shard).is_file():
-                raise self._damage(shard, "missing")
-            with self.shard_path(shard).open("rb") as file:
+            with self._opened(shard) as file:
                 for chunk in chunks:
                     start, stop = max(first, chunk * size), min(last, (chunk + 1) * size)
                     self._read_chunk(file, shard, chunk, start - chunk * size, rows[start - first : stop - first])
+
+    def take(self, rows: Ints) -> Floats:
+        """Return any rows in any order, as float32. Each stretch of neighbours is one read."""
+        wanted, places = np.unique(rows, return_inverse=True)
+        stored, chunks = np.empty((len(wanted), self.dims), self.dtype), wanted // self._chunk_frames
+        starts = np.flatnonzero((np.diff(wanted, prepend=-2) > 1) | (np.diff(chunks, prepend=-1) > 0))
+        stretches = zip(wanted[starts].tolist(), starts.tolist(), [*starts[1:].tolist(), len(wanted)], strict=False)
+        for shard, own in groupby(stretches, lambda stretch: stretch[0] // self.grid.shard_frames):
+            with self._opened(shard) as file:
+                for first, start, stop in own:
+                    chunk, skipped = divmod(first, self._chunk_frames)
+                    self._read_chunk(file, shard, chunk, skipped, stored[start:stop])
+        if len(wanted) < len(rows) or (np.diff(rows) < 0).any():
+            stored = stored[places]
+        return _WIDENED.take(stored.view(np.uint16), mode="wrap") if self.dtype == np.float16 else stored
+
+    def note_intact(self) -> None:
+        with suppress(OSError):  # Without the note, the next `extract` reads it all.
+            (self.folder / _NOTE).write_text(self._file_states())
+
+    def is_as_noted(self) -> bool:
+        """Say whether no shard has been touched, and no damage met, since all were last known to be whole."""
+        try:
+            return (self.folder / _NOTE).read_bytes() == self._file_states().encode()
+        except OSError:
+            return False
+
+    def _file_states(self) -> str:
+        states = ((own.st_size, own.st_ctime_ns) for own in map(Path.stat, map(self.shard_path, sorted(self.done))))
+        return str(google_crc32c.value(repr(list(states)).encode()))
+
+    def _opened(self, shard: int) -> BinaryIO:
+        self.require_done([shard])
+        try:
+            return self.shard_path(shard).open("rb")
+        except FileNotFoundError:
+            raise self._damage(shard, "missing") from None
 
     def require_done(self, shards: Iterable[int]) -> None:
         if not self.done.issuperset(shards):
@@ -120,6 +157,8 @@ class StoredLayer:
         return content
 
     def _damage(self, shard: int, fault: str) -> DamagedCacheError:
+        with suppress(OSError):  # The run may be read-only.
+            (self.folder / _NOTE).unlink()
         return DamagedCacheError(
             f"{self.shard_path(shard)} is {fault}. Run the same `turnprobe {self._command}` again to repair it."
         )

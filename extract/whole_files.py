@@ -1,6 +1,5 @@
 """Writing a file so that an interruption never leaves half of one."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 def replacing(path: Path) -> Iterator[Path]:
     """Give a scratch path that takes the place of `path` once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    scratch = path.with_name(f".partial-{path.name}")  # What a kill leaves is written over the next time.
     try:
         yield scratch
         scratch.replace(path)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.extract.cache import Cache
-from turnprobe.extract.frames import Floats, Ints, frame_at
+from turnprobe.extract.frames import Ints, Rows, frame_at
 from turnprobe.extract.layout import BASE_STREAMS, CACHE_FOLDER
 from turnprobe.pipelines.run_folder import read_json
 from turnprobe.pipelines.sources import Source
@@ -50,18 +50,14 @@ def known_delays(cache: Cache, stream: str, layer: str) -> list[int] | None:
     return settings.get("delays", {}).get(layer)
 
 
-def read_causally(cache: Cache, source: Source, rows: Ints, positions: Ints) -> Floats:
+def read_causally(cache: Cache, source: Source, rows: Ints, positions: Ints) -> Rows:
     """Return what a live system would have at these rows of the cache, which lie at `positions` in their cuts."""
     delays = known_delays(cache, source.stream, source.layer)
     if delays is None:
         prefixes = Cache.open(cache.run / AUDIT / PREFIXES)
-        return source.read(prefixes)[np.searchsorted(prefixes.cuts["row"], rows)]
-    if not any(delays):
-        return source.read(cache)[rows]
-    back = np.array(delays)[positions]
-    values = source.read(cache)[rows - np.minimum(back, positions)]
-    values[back > positions] = 0  # Nothing has come out yet.
-    return values
+        return source.open(prefixes, np.searchsorted(prefixes.cuts["row"], rows))
+    back = np.array(delays)[positions] if any(delays) else 0
+    return source.open(cache, np.where(back > positions, -1, rows - back))  # At first, nothing has come out yet.
 
 
 @dataclass(frozen=True)

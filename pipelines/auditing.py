@@ -13,10 +13,21 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import GRACE_FRAMES, rng_for, sample_at
 from turnprobe.extract.layout import TURNS
 from turnprobe.pipelines import audit_plan, run_folder
-from turnprobe.pipelines.audit_store import AUDIT, PLACEBO, PREFIXES, RECORD, SAMPLE, Audit, frames_of, remove_audit
+from turnprobe.pipelines.audit_store import (
+    AUDIT,
+    AUDIT_ID,
+    PLACEBO,
+    PREFIXES,
+    RECORD,
+    SAMPLE,
+    Audit,
+    frames_of,
+    remove_audit,
+)
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.encoding import Request, fill_cache, forget_damage, reload_encoder
 from turnprobe.pipelines.filling import Filler
+from turnprobe.pipelines.locks import BusyError, stream_locked, working_in
 from turnprobe.pipelines.options import job_count
 from turnprobe.pipelines.run_audio import AudioOf, audio_of
 from turnprobe.pipelines.run_folder import PathLike, as_path
@@ -46,11 +57,8 @@ def audit(
     `cuts` and `frames` size the sample: by default as in an earlier audit, or else 4 frames each for 1,000 cuts.
     """
     cache, cores = Cache.open(as_path(run)).require_task(TURNS, "audit"), job_count(jobs)
-    streams = ["fbank", *(stream for stream in cache.streams() if "spec" in cache.settings(stream))]
-    for stream in streams:
-        for layer in cache.layers(stream):
-            cache.require_finished(stream, layer)
-    with run_folder.working_in(cache.run, "extract"):
+    with working_in(cache.run), stream_locked(cache.run, AUDIT_ID, wait=True):
+        streams = _finished_streams(cache)
         state = _planned(cache, {"cuts": cuts, "frames": frames}, overwrite)
         for part in filter(None, map(state.part, _KEPT)):
             forget_damage(part, streams)
@@ -60,6 +68,20 @@ def audit(
                 _audit_stream(state, stream, source, device, cores)
     rows = [(s, layer, "lookahead_ms", state.lookahead_ms(s, layer)) for s in streams for layer in cache.layers(s)]
     return pd.DataFrame(rows, columns=["encoder", "layer", "check", "value"])
+
+
+def _finished_streams(cache: Cache) -> list[str]:
+    """Leave a stream that another command is still extracting to that command's own audit."""
+    streams = []
+    for stream in ("fbank", *(stream for stream in cache.streams() if "spec" in cache.settings(stream))):
+        try:
+            with stream_locked(cache.run, stream):
+                for layer in cache.layers(stream):
+                    cache.require_finished(stream, layer)
+            streams.append(stream)
+        except BusyError:
+            say(f"Leaving out {stream}, which is being extracted.")
+    return streams
 
 
 def _planned(cache: Cache, asked: dict[str, int | None], overwrite: bool) -> Audit:
@@ -134,7 +156,7 @@ def _measure(encoder: "Encoder", layers: list[str], filler: Filler, device: str 
     from turnprobe.extract.encoders.precision import choose_device
     from turnprobe.extract.encoders.runner import Runner
 
-    few_cuts = np.concatenate([samples for _, samples in zip(range(4), filler.first_cuts(), strict=False)])
+    few_cuts = np.concatenate(list(filler.first_cuts()))
     with Runner(encoder, layers, choose_device(device), filler.cores) as runner:
         found = measure_lookahead(runner, np.resize(few_cuts, sample_at(CLIP_SECONDS)))
     return {

@@ -28,6 +28,7 @@ from turnprobe.pipelines.cli_options import (
     PitchCeiling,
     PitchFloor,
     RunArgument,
+    SchedulerAddress,
     SilenceLabels,
     SkipErrors,
     Snap,
@@ -40,6 +41,8 @@ from turnprobe.pipelines.cli_options import (
     given_only,
     option,
 )
+
+_INTERRUPTED = 130
 
 app = typer.Typer(
     help="Does prosody add anything to what a speech encoder already knows? Layer by layer, with error bars.",
@@ -142,6 +145,7 @@ def extract(
     skip_errors: SkipErrors = False,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
+    scheduler: SchedulerAddress = None,
 ) -> None:
     """Cache fbank, prosody and each encoder's layers. Run it again to resume, repair, or add an encoder."""
     pipelines.extract(**given_only(locals()))
@@ -187,7 +191,7 @@ def probe(
     out: Out = None,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
-    scheduler: Annotated[str | None, option("A Dask scheduler whose workers see RUN.", metavar="ADDRESS")] = None,
+    scheduler: SchedulerAddress = None,
 ) -> None:
     """Measure what the added stream is worth at each layer, and write the report. Keeps finished work."""
     options = given_only(locals())
@@ -296,6 +300,10 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app()
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:
+            print("\nInterrupted. Finished work is kept, and the same command goes on from there.", file=sys.stderr)
+        raise
     except UserError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

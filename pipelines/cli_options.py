@@ -29,6 +29,7 @@ Task = Annotated[str | None, option("A cut for each turn (the default), or each 
 Speakers = Annotated[Path | None, option("Only these speakers: a name a line.", metavar="FILE")]
 Longest = Annotated[float | None, option("Leave out utterances of more seconds. Default: 60.")]
 MovedCorpus = Annotated[Path | None, option("Where the corpus is now, if it has moved.", "--audio-root", "--corpus")]
+SchedulerAddress = Annotated[str | None, option("A Dask scheduler whose workers see RUN, or local.", metavar="ADDRESS")]
 Limit = Annotated[int | None, option("Take a seeded sample of this many cuts, spread over speakers.")]
 Target = Annotated[str | None, option("Take cuts from one side only: a speaker, or a channel from 0.")]
 SpeakerScope = Annotated[str | None, option("Where a name means one person.", metavar="auto|recording|corpus")]

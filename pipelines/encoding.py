@@ -14,7 +14,7 @@ from turnprobe.extract.frames import FRAME_RATE
 from turnprobe.extract.layout import ASR, ASR_BASE_RATES, BASE_COLUMNS
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.encoder_specs import EncoderSpec
-from turnprobe.pipelines.filling import Filler
+from turnprobe.pipelines.filling import Filler, Task
 from turnprobe.pipelines.run_folder import size_text, versions
 
 if TYPE_CHECKING:
@@ -182,30 +182,30 @@ def _is_stored_exactly(cache: Cache, settings: dict[str, Any]) -> bool:
 
 
 def _encode(filler: Filler, request: Request, device: str | None) -> None:
-    from turnprobe.extract.encoders.precision import PROMISED_COSINE, choose_device
+    from turnprobe.extract.encoders.precision import PROMISED_COSINE
     from turnprobe.extract.encoders.protocol import stated_delays
-    from turnprobe.extract.encoders.runner import Form, Runner
+    from turnprobe.extract.encoders.runner import Form
 
     cache, name, encoder, began = filler.cache, request.name, request.encoder, time.monotonic()
     encoder.padded_seconds((cache.cuts["end"] - cache.cuts["start"]).max())
-    filler.start_workers(beside_cpu_encoder=choose_device(device).type == "cpu")
     form = Form(own_rates=cache.task == ASR, exact=_is_stored_exactly(cache, request.settings))
-    with Runner(encoder, request.layers, choose_device(device), filler.cores, form) as runner:
-        precision, cosine = runner.settle_precision(request.settings["requested_precision"], filler.first_cuts())
+    with filler.running(Task(name, request.settings, request.layers, form, device), encoder) as settled:
+        precision, cosine = settled.precision, settled.cosine
         if not filler.title:
-            say(f"{name}: on {runner.device} in {precision}. Worst layer's cosine to float32: {cosine:.4f}.")
+            say(f"{name}: on {settled.device} in {precision}. Worst layer's cosine to float32: {cosine:.4f}.")
         if cosine < PROMISED_COSINE:
             say(f"Warning: {name} is under a cosine of {PROMISED_COSINE}. --precision auto would not accept that.")
-        if request.is_new:
-            rates = {layer: encoder.timing(layer).frame_rate for layer in encoder.layers}
-            own_rates = {"frame_rates": rates} if form.own_rates else {}
-            cache_writer.create_stream(cache, name, encoder.layers, request.settings | own_rates)
-        how = {"device": str(runner.device), "precision": precision.dtype, "float32_parts": precision.exact_parts}
+        how = {"device": settled.device, "precision": precision.dtype, "float32_parts": precision.exact_parts}
         delays = {layer: stated_delays(encoder, layer, int(cache.cuts["frames"].max())) for layer in encoder.layers}
-        made_with = versions("torch", "transformers")
-        cache_writer.update_stream(cache, name, how | {"cosine": cosine, "versions": made_with, "delays": delays})
+        made = how | {"cosine": cosine, "versions": versions("torch", "transformers"), "delays": delays}
+        if form.own_rates:
+            made["frame_rates"] = {layer: encoder.timing(layer).frame_rate for layer in encoder.layers}
+        if request.is_new:
+            cache_writer.create_stream(cache, name, encoder.layers, request.settings | made)
+        else:
+            cache_writer.update_stream(cache, name, made)
         for layer in set(request.layers) - set(cache.layers(name)):
             cache_writer.create_layer(cache, name, layer, encoder.dims(layer), "float32" if form.exact else "float16")
-        filler.fill(name, runner)
+        filler.fill()
     seconds = cache.settings(name).get("seconds", 0) + time.monotonic() - began
     cache_writer.update_stream(cache, name, {"seconds": round(seconds, 1)})

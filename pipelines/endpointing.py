@@ -14,9 +14,10 @@ from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Bools, Floats, rng_for
 from turnprobe.extract.layout import TURNS
-from turnprobe.pipelines import audit_plan, run_folder
+from turnprobe.pipelines import audit_plan
 from turnprobe.pipelines.audit_store import known_delays, read_causally
 from turnprobe.pipelines.console import say
+from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.probing import Tables, claim_folder, record_study
 from turnprobe.pipelines.reporting import write_report
 from turnprobe.pipelines.results import publish
@@ -83,7 +84,7 @@ class _Pauses:
     def states(self, sources: tuple[Source, ...]) -> Floats:
         rows = self.queries[self.asked]
         parts = [read_causally(self.study.cache, s, rows, self.study.design.frames.position[rows]) for s in sources]
-        return with_delay(np.hstack(parts), np.nonzero(self.asked)[1])
+        return with_delay(np.hstack([own[np.arange(len(rows))] for own in parts]), np.nonzero(self.asked)[1])
 
     def fit(self, sources: tuple[Source, ...], split: Split, states: Floats | None) -> _Fit:
         probabilities, weights = np.full(self.asked.shape, np.nan), {}
@@ -143,7 +144,7 @@ def endpoint(run: PathLike, *, out: PathLike | None = None, jobs: int | None = N
     pauses = _Pauses(study)
     pauses.require_enough()
 
-    with run_folder.working_in(folder, "probe"), scheduler_for(jobs, None) as scheduler:
+    with working_in(folder, "probe"), scheduler_for(jobs, None) as scheduler:
         claim_folder(study, overwrite=False)
         view = "audited" if study.audit else "offline"
         key = study.key("endpoint", [_PROSODY, *layers], [], _view=view, _layers=" ".join(s.label for s in layers))

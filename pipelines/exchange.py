@@ -28,6 +28,7 @@ from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.audit_store import known_delays
 from turnprobe.pipelines.console import progress, say
 from turnprobe.pipelines.inspection import info
+from turnprobe.pipelines.locks import cache_locked, stream_locked, working_in
 from turnprobe.pipelines.options import Names, listed
 from turnprobe.pipelines.run_folder import PathLike, as_path
 
@@ -66,7 +67,7 @@ def import_stream(run: PathLike, file: PathLike, name: str, *, overwrite: bool =
     """Put a file's frames on the cache's grid as the stream `name`, and return the rows of `info` for it."""
     cache, path = Cache.open(as_path(run)), as_path(file)
     check_stream_name(name)
-    with run_folder.working_in(cache.run, "extract"), _opened(path) as source:
+    with working_in(cache.run), stream_locked(cache.run, name), _opened(path) as source:
         if cache.holds(name) and not overwrite and _is_finished(cache, name):
             raise UserError(f"{cache.run} already has a stream {name}. Choose another --name, or pass --overwrite.")
         timing, groups = _timing(source, path), _layer_groups(source, path, cache)
@@ -90,11 +91,14 @@ def import_stream(run: PathLike, file: PathLike, name: str, *, overwrite: bool =
             cache_writer.create_layer(cache, name, layer, *shape)
         with progress(name, len(groups)) as advance:
             for layer, group in groups.items():
-                writer = cache_writer.LayerWriter(cache, name, layer)
-                for row, cut in enumerate(cache.cuts.itertuples()):
-                    writer.add(row, placed(_frames_of(group[cut.cut]), timing, cut.end - cut.start, cache.task == ASR))
+                with cache_writer.LayerWriter(cache, name, layer) as writer:
+                    for row, cut in enumerate(cache.cuts.itertuples()):
+                        writer.add(
+                            row, placed(_frames_of(group[cut.cut]), timing, cut.end - cut.start, cache.task == ASR)
+                        )
                 advance(1)
-        run_folder.record_cache(cache, cache.run)
+        with cache_locked(cache.run):
+            run_folder.record_cache(cache, cache.run)
     say(f"{cache.run} now holds {name}, with {len(groups)} {'layer' if len(groups) == 1 else 'layers'}.")
     return info(cache.run, name)
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,15 @@ from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.synthetic.marker import is_synthetic
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.audit_store import remove_audit
+from turnprobe.pipelines.cluster import LOCAL, connected
+from turnprobe.pipelines.cluster_filling import ClusterFiller
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.corpus_card import CARD, write_card
 from turnprobe.pipelines.cutting import CorpusOptions, take_cuts
 from turnprobe.pipelines.encoder_specs import parse_options, parse_specs
-from turnprobe.pipelines.encoding import Wish, fill_cache, forget_damage, requests_for
+from turnprobe.pipelines.encoding import Request, Wish, fill_cache, forget_damage, requests_for
 from turnprobe.pipelines.filling import Filler
+from turnprobe.pipelines.locks import BusyError, cache_locked, require_idle, stream_locked, working_in
 from turnprobe.pipelines.options import Names, job_count, listed, require_choice
 from turnprobe.pipelines.run_audio import audio_of, corpus_checksum
 from turnprobe.pipelines.run_folder import PathLike, as_path
@@ -50,6 +54,7 @@ def extract(
     skip_errors: bool = False,
     overwrite: bool = False,
     jobs: int | None = None,
+    scheduler: str | None = None,
     pitch_floor: float = PitchRange.pitch_floor,
     pitch_ceiling: float = PitchRange.pitch_ceiling,
     events: PathLike | None = None,
@@ -85,25 +90,61 @@ def extract(
         "corpus_checksum": corpus_checksum(source),
     }
 
-    with run_folder.working_in(run, "extract"):
-        cache = _agreeing_cache(run, identity, overwrite)
-        if cache:
-            forget_damage(cache, [*bases, *(spec.name for spec in specs)])
-        requests = requests_for(cache, specs, Wish(listed(layers), precision, device, options, overwrite, task))
-        if cache is None:
-            description = {"path": str(corpus), "synthetic": is_synthetic(as_path(corpus))}
-            cache = _start_cache(run, source, settings, sounds, findings, cores, identity, description)
+    names = [spec.name for spec in specs]
+    with working_in(run), ExitStack() as held:
+        client = scheduler and held.enter_context(connected(scheduler, *_local_cluster(scheduler, device, cores)))
+        with cache_locked(run):
+            for name in names:
+                held.enter_context(stream_locked(run, name))
+            cache = _agreeing_cache(run, identity, overwrite)
+            if cache:
+                forget_damage(cache, names)
+            requests = requests_for(
+                cache, specs, Wish(listed(layers), precision, None if client else device, options, overwrite, task)
+            )
+            if cache is None:
+                require_idle(run, names)
+                description = {"path": str(corpus), "synthetic": is_synthetic(as_path(corpus))}
+                cache = _start_cache(run, source, settings, sounds, findings, cores, identity, description)
         if cache.task == TURNS and (problem := too_small(cache.cuts["speaker"].nunique(), len(cache.cuts))):
             say(f"Warning: `probe` will refuse this run. {problem}")
 
-        fill_cache(Filler(cache, audio_of(cache, source), cores, bases), requests, device)
-        whereabouts = {"corpus_location": str(as_path(corpus).absolute()), "reading": asdict(settings.reading)}
-        cache_writer.update_cache(cache, whereabouts)
-        write_card(cache)
-        run_folder.record_cache(cache, run, versions=run_folder.versions(*_PACKAGES))
+        audio = audio_of(cache, source)
+        filler = ClusterFiller(client, cache, audio, bases) if client else Filler(cache, audio, cores, bases)
+        _fill_beside_others(filler, requests, device)
+        with cache_locked(run):
+            whereabouts = {"corpus_location": str(as_path(corpus).absolute()), "reading": asdict(settings.reading)}
+            cache_writer.update_cache(cache, whereabouts)
+            write_card(cache)
+            run_folder.record_cache(cache, run, versions=run_folder.versions(*_PACKAGES))
     if "prosody" in bases:
         say(f"{run} holds {', '.join(cache.streams())}.")
     return cache.cuts
+
+
+def _local_cluster(scheduler: str, device: str | None, cores: int) -> tuple[int, int]:
+    """Return the workers and threads of `--scheduler local`: a worker for each GPU, or without any, for each core."""
+    if scheduler != LOCAL or device == "cpu":
+        return cores, 1
+    import torch
+
+    workers = torch.cuda.device_count() or cores
+    return workers, max(cores // workers, 1)
+
+
+def _fill_beside_others(filler: Filler, requests: list[Request], device: str | None) -> None:
+    """Whoever comes first writes the base streams. Another command does its encoders, and then sees to what is left."""
+    cache, bases = filler.cache, filler.base
+    for wait in (False, True):
+        try:
+            with stream_locked(cache.run, "fbank", wait):
+                filler.base = bases
+                forget_damage(cache, bases)
+                return fill_cache(filler, requests, device)
+        except BusyError:
+            filler.base = ()
+            fill_cache(filler, requests, device)
+    return None
 
 
 def cuts_identity(corpus: PathLike, skip_errors: bool, **corpus_options: Any) -> dict[str, Any]:

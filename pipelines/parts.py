@@ -47,6 +47,9 @@ class Parts:
         for name, table in tables.items():
             table.to_parquet(scratch / f"{name}.parquet", index=False)
         write_json(scratch / _KEY_FILE, asdict(key))
+        if self.has(key):  # A worker that outlived its command got there first.
+            shutil.rmtree(scratch)
+            return
         shutil.rmtree(self.folder / key.name, ignore_errors=True)
         scratch.rename(self.folder / key.name)
 

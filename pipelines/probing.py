@@ -14,6 +14,7 @@ from turnprobe.extract.layout import TURNS
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.experiments import baselines, checks, curve, features, reconstruction, selection, similarity
+from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.options import Names, listed, require_choice
 from turnprobe.pipelines.reporting import write_report
 from turnprobe.pipelines.request import Request, group_columns
@@ -29,6 +30,7 @@ from turnprobe.probes.reconstruction import MOST_FIT_FRAMES
 
 Tables = dict[str, pd.DataFrame]
 
+_WORTH_AN_EARLY_REPORT_SECONDS = 60
 _PLANS = {
     "curve": curve.plan,
     "audit": checks.plan,
@@ -73,7 +75,7 @@ def probe(
         cache.require_finished(source.stream, source.layer)
     panel = Panel(study.design)
 
-    with run_folder.working_in(study.folder, "probe"), scheduler_for(jobs, scheduler) as workers:
+    with working_in(study.folder, "probe"), scheduler_for(jobs, scheduler) as workers:
         claim_folder(study, overwrite)
         unusable = len(study.design.usable) - study.design.usable.sum()
         say(
@@ -82,17 +84,17 @@ def probe(
         )
         record_study(study, panel)
         explain_readings(study, request)
-        for part in request.parts():
-            began = time.monotonic()
-            if planned := _PLANS[part](study, request):
-                workers.run(part, planned)
-                record_study(study, panel, {part: round(time.monotonic() - began, 1)})
-            is_last = part == request.parts()[-1]
-            if planned or is_last or part == "curve":
-                tables = publish(study)
-            if part == "curve" and on_curve:
+        # The curve comes first and alone, so that it can be read early. The rest share the cores to the end.
+        rest = [part for part in request.parts() if part != "curve"]
+        for parts in filter(None, (["curve"] * ("curve" in request.parts()), rest)):
+            began, title = time.monotonic(), parts[0] if len(parts) == 1 else "the rest"
+            if planned := [job for part in parts for job in _PLANS[part](study, request)]:
+                workers.run(title, sorted(planned, key=lambda job: len(job.steps) > 1))
+                record_study(study, panel, {title: round(time.monotonic() - began, 1)})
+            tables = publish(study)
+            if parts == ["curve"] and on_curve:
                 on_curve(tables)
-            if is_last or (planned and part == "curve"):
+            if parts == rest or not rest or (planned and time.monotonic() - began > _WORTH_AN_EARLY_REPORT_SECONDS):
                 write_report(study.folder)
     return tables
 
@@ -108,7 +110,7 @@ def claim_folder(study: Study, overwrite: bool) -> None:
     }
     held = read_json(path)
     if not held and study.folder.resolve() != study.run.resolve():
-        if any(study.parts.folder.glob("*")):
+        if any(study.parts.folder.glob("[!.]*")):
             raise UserError(f"{study.parts.folder} holds other files. Give --out another folder.")
         if not overwrite:
             run_folder.refuse_foreign([study.folder / MANIFEST, *run_folder.output_paths(study.folder)])
@@ -141,6 +143,7 @@ def record_study(study: Study, panel: Panel, seconds: dict[str, float] | None = 
             "reconstruction": MOST_FIT_FRAMES,
             "similarity": similarity.MOST_FIT_FRAMES,
         },
+        "most_closely_scored_frames": design.MOST_CLOSELY_SCORED_FRAMES,
         "audit": study.audit.summary() if study.audit else None,
         "seconds": read_json(study.folder / MANIFEST).get("probe", {}).get("seconds", {}) | (seconds or {}),
         "versions": run_folder.versions("numpy", "scipy", "scikit-learn", "dask"),

@@ -8,18 +8,23 @@ from pathlib import Path
 import pandas as pd
 
 from turnprobe.analysis.tables import Results, read_table
+from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
+from turnprobe.extract.layout import CACHE_FOLDER
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines import run_folder
+from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.run_folder import FIGURES, MANIFEST, PARTS, PREDICTIONS, REPORT, PathLike, as_path
 
 
 def report(run: PathLike) -> Path:
     """Write the report of a run, or of a folder given to `probe(out=…)`, and return its path."""
     folder = as_path(run)
+    if (folder / CACHE_FOLDER / "zarr.json").is_file():
+        Cache.open(folder)  # It refuses a newer format.
     if {"probe", "asr"}.isdisjoint(run_folder.read_json(folder / MANIFEST)) or not _tables_in(folder):
         raise UserError(f"{folder} has no results to report. Run `turnprobe probe`, or an ASR experiment, first.")
-    with run_folder.working_in(folder, "probe"):
+    with working_in(folder, "probe"):
         return write_report(folder, afresh=True)
 
 

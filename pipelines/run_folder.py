@@ -1,22 +1,20 @@
 """The files of a run beside its cache, written so that an interruption never leaves half of one."""
 
-import errno
 import json
 import os
 import platform
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.whole_files import replacing
+from turnprobe.pipelines.locks import locked
 
 PathLike = str | os.PathLike[str]
 
@@ -46,24 +44,6 @@ def as_path(path: PathLike) -> Path:
     return Path(path).expanduser()
 
 
-@contextmanager
-def working_in(folder: Path, stage: str) -> Iterator[None]:
-    """Keep a second command of this stage out of a folder, and explain a full disk."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f".{stage}.lock", blocking=False):
-            yield
-    except Timeout as error:
-        raise UserError(f"Another `turnprobe {stage}` is working in {folder}. Wait for it to finish.") from error
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise UserError(
-            f"The disk that holds {folder} is full ({os.strerror(error.errno)}). Finished work is kept: "
-            "free some space and run the same command again."
-        ) from error
-
-
 def write_json(path: Path, content: object) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
@@ -77,7 +57,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def update_manifest(folder: Path, **sections: object) -> None:
-    with FileLock(folder / ".manifest.lock"):
+    with locked(folder, "manifest", "writing the manifest", wait=True):
         write_json(folder / MANIFEST, read_json(folder / MANIFEST) | sections)
 
 

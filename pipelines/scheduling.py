@@ -1,22 +1,25 @@
 """Running jobs on Dask, with only as many layers in memory as fit a budget."""
 
+import threading
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import dask
-from dask.callbacks import Callback
 from threadpoolctl import threadpool_limits
 
-from turnprobe.extract.errors import UserError
+from turnprobe.pipelines.cluster import connected, next_finished
 from turnprobe.pipelines.console import progress
 from turnprobe.pipelines.options import job_count
 
 _MEMORY_BUDGET = 3.0e9
 _BUDGET_PER_JOB_ASKED = 0.75e9
-_CONNECT_SECONDS = 10
+
+# On a worker: what the latest job loaded, for its next steps. Reading it again beats sending it between workers.
+_loading = threading.Lock()
+_loaded: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,13 @@ class Scheduler:
     client: Any = None
 
     def run(self, title: str, jobs: Sequence[Job]) -> None:
-        if not jobs:
-            return
+        if jobs:
+            (self._run_on_cluster if self.client else self._run_here)(title, jobs)
+
+    def _run_here(self, title: str, jobs: Sequence[Job]) -> None:
+        import dask
+        from dask.callbacks import Callback
+
         finished: list[Any] = []
         steps: list[Any] = []
         for number, job in enumerate(jobs):
@@ -46,14 +54,6 @@ class Scheduler:
             own = [dask.delayed(step)(loaded) for step in job.steps]
             finished.append(dask.delayed(job.finish)(own))
             steps += own
-        if self.client:
-            from distributed import as_completed
-
-            with progress(title, len(finished)) as advance:
-                for future in as_completed(self.client.compute(finished), loop=self.client.loop):
-                    future.result()
-                    advance(1)
-            return
         counted = {task.key for task in (*steps, *finished)}
         with (
             progress(title, len(counted)) as advance,
@@ -61,6 +61,23 @@ class Scheduler:
             threadpool_limits(1),
         ):
             dask.compute(finished, scheduler="threads", num_workers=self.threads)
+
+    def _run_on_cluster(self, title: str, jobs: Sequence[Job]) -> None:
+        running = set()
+        for number, job in enumerate(jobs):
+            submit, name = partial(self.client.submit, pure=False, priority=-number), uuid.uuid4().hex
+            # Steps that share much loading go together, as the hundreds of pairs of the similarity maps do.
+            size = -(-len(job.steps) // max(self.threads, 4))
+            batches = [job.steps[first : first + size] for first in range(0, len(job.steps), size)]
+            results = [submit(partial(_run_steps, name, job.load, batch)) for batch in batches]
+            running.add(submit(partial(_finish, job.finish), results))
+        with progress(title, len(running)) as advance:
+            while running:
+                for future in next_finished(self.client, running):
+                    running.remove(future)
+                    future.result()
+                    advance(1)
+        self.client.run(_unload, on_error="ignore")
 
     def _first_beside(self, jobs: Sequence[Job], number: int) -> int:
         """Return the earliest job that may still be running when job `number` starts."""
@@ -76,32 +93,33 @@ class Scheduler:
         return first
 
 
-def _load(load: Callable[[], Any], after: list[None]) -> Any:
-    return load()
-
-
 @contextmanager
 def scheduler_for(jobs: int | None, address: str | None) -> Iterator[Scheduler]:
     """Use threads here, where numpy runs free of the interpreter's lock, or the Dask scheduler at `address`."""
     if address is None:
         yield Scheduler(job_count(jobs), max(_MEMORY_BUDGET, _BUDGET_PER_JOB_ASKED * (jobs or 0)))
         return
-    from distributed import Client
-
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"No Dask scheduler answers at {address}. Check the address, or leave out --scheduler."
-        ) from error
-    with client:
-        client.wait_for_workers(1)
-        client.run(_one_blas_thread)
-        workers = client.nthreads()
-        yield Scheduler(sum(workers.values()), _MEMORY_BUDGET * len(workers), client)
+    with connected(address, workers=job_count(jobs), threads=1) as client:
+        yield Scheduler(sum(client.nthreads().values()), _MEMORY_BUDGET, client)
 
 
-def _one_blas_thread() -> None:
-    import scipy.linalg  # noqa: F401  Its own BLAS must be loaded before it can be limited.
+def _load(load: Callable[[], Any], after: list[None]) -> Any:
+    return load()
 
-    threadpool_limits(1)
+
+def _run_steps(job: str, load: Callable[[], Any], steps: Sequence[Callable[[Any], Any]]) -> list[Any]:
+    with _loading:
+        if job not in _loaded:
+            _unload()
+            threadpool_limits(1)  # Here, so that it also holds for a worker that joins late.
+            _loaded[job] = load()
+        loaded = _loaded[job]
+    return [step(loaded) for step in steps]
+
+
+def _finish(finish: Callable[[list[Any]], None], batches: list[list[Any]]) -> None:
+    finish([result for batch in batches for result in batch])
+
+
+def _unload() -> None:
+    _loaded.clear()

@@ -1,14 +1,19 @@
 """Naming a part of the cache: a layer, or what `--add` and `--given` take."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import Floats, Ints
+from turnprobe.extract.frames import Floats, Ints, Rows
+from turnprobe.extract.lazy_rows import LazyRows
 from turnprobe.extract.prosody.names import COLUMNS, FAMILIES, FEATURES, VAD
 
+MOST_BYTES_LOADED = 850e6
+
+_ROWS_AT_ONCE = 8192
 _BANK_PARTS = FAMILIES | {"vad": VAD} | {feature: (feature,) for feature in FEATURES}
 
 
@@ -44,6 +49,18 @@ class Source:
 
     def read(self, cache: Cache) -> Floats:
         return self.picked(cache.read_layer(self.stream, self.layer))
+
+    def open(self, cache: Cache, rows: Ints | None = None) -> Rows:
+        """Return all frames, or these, with zeros for a negative row. Too many for memory stay on disk."""
+        lazy = LazyRows(cache.stored(self.stream, self.layer), self.columns, rows)
+        if 4 * math.prod(lazy.shape) > MOST_BYTES_LOADED:
+            return lazy
+        if rows is None:
+            return self.read(cache)
+        loaded = np.empty(lazy.shape, np.float32)
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            loaded[first : first + _ROWS_AT_ONCE] = lazy[np.arange(first, min(first + _ROWS_AT_ONCE, len(rows)))]
+        return loaded
 
     def picked(self, values: Floats) -> Floats:
         return values if self.columns is None else values.take(self.columns, axis=1)

@@ -1,15 +1,16 @@
 """What every part of `probe` shares: the cache, the design, the speaker draws and the place for results."""
 
+import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from turnprobe.extract.cache import Cache
 from turnprobe.pipelines.audit_store import AUDIT_ID, Audit, frames_of
 from turnprobe.pipelines.parts import Key, Parts
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.sources import MOST_BYTES_LOADED, Source
 from turnprobe.probes.design import PROTOCOLS, Design
 
 
@@ -20,10 +21,11 @@ class Study:
     seed: int
     protocol: str
     given: tuple[Source, ...] = ()
+    command: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        """Send workers the paths and settings, never the arrays."""
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+    def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
+        """Send workers the paths and settings, never the arrays. They work those out once for each command."""
+        return _shared_study, tuple(getattr(self, own.name) for own in fields(self))
 
     @cached_property
     def cache(self) -> Cache:
@@ -67,7 +69,13 @@ class Study:
 
     def size_of(self, *sources: Source) -> int:
         """Return the bytes that these take in memory."""
-        return 4 * int(self.cache.offsets[-1]) * self.dims_of(*sources)
+        sizes = (4 * int(self.cache.offsets[-1]) * self.dims_of(source) for source in sources)
+        return sum(size for size in sizes if size <= MOST_BYTES_LOADED)
 
     def dims_of(self, *sources: Source) -> int:
         return sum(source.dims(self.cache) for source in sources)
+
+
+@lru_cache(maxsize=1)
+def _shared_study(*settings: Any) -> Study:
+    return Study(*settings)

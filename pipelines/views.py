@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from turnprobe.extract.frames import Floats, Ints
+from turnprobe.extract.frames import Ints, Rows
 from turnprobe.pipelines.audit_store import PREFIXES, known_delays, read_causally
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.request import Request
@@ -23,8 +24,8 @@ class View:
     study: Study
     kind: str = OFFLINE
 
-    def __reduce__(self) -> tuple[type, tuple[Study, str]]:
-        return type(self), (self.study, self.kind)
+    def __reduce__(self) -> tuple[Any, tuple[Study, str]]:
+        return study_view, (self.study, self.kind)
 
     @property
     def reading(self) -> str:
@@ -49,9 +50,9 @@ class View:
     def has_collar(self, collar: str) -> bool:
         return (self.kind == OFFLINE or collar == MAIN_COLLAR) and self.design.supports(collar)
 
-    def read(self, source: Source) -> Floats:
+    def read(self, source: Source) -> Rows:
         if self.kind == OFFLINE:
-            return source.read(self.study.cache)
+            return source.open(self.study.cache)
         return read_causally(self.study.cache, source, self.rows, self.design.frames.position)
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from turnprobe.extract.frames import Bools, Floats, Ints, rng_for
-from turnprobe.probes.controls import Residualiser, clock_table, control_rows, group_means, unbiased_rows
-from turnprobe.probes.design import SHIFTS, Design
+from turnprobe.extract.frames import Bools, Floats, Ints, Rows, rng_for
+from turnprobe.probes.controls import Residualiser, clock_table, group_means, unbiased_rows
+from turnprobe.probes.design import Design
 from turnprobe.probes.detector import Detector, family_logits
 from turnprobe.probes.labels import DROPPED
 from turnprobe.probes.logistic import LogisticProbe
@@ -45,7 +45,7 @@ class Inputs:
     protocol says so, reduced to what they do not already hold.
     """
 
-    def __init__(self, design: Design, split: Split, held: Sequence[Floats], added: Floats | None, clock: bool) -> None:
+    def __init__(self, design: Design, split: Split, held: Sequence[Rows], added: Rows | None, clock: bool) -> None:
         self.design, self.split, self._held = design, split, held
         frames = design.frames
         self._clock = None
@@ -55,12 +55,13 @@ class Inputs:
         if added is not None:
             self.added = self._prepare(added)
             typical = unbiased_rows(frames)
-            self._cut_means = group_means(self.added[typical], frames.cut[typical])
-            self._shifts = [control_rows(frames, rng_for(design.seed, "shift", n)) for n in range(SHIFTS)]
+            self._cut_means = group_means(
+                self.added if len(typical) == len(added) else self.added[typical], frames.cut[typical]
+            )
 
     def shared(self, rows: Ints) -> Floats:
         """Return a fresh copy of the alone input at these frames, not yet standardised."""
-        parts = [(values, rows) for values in self._held]
+        parts: list[tuple[Rows, Ints]] = [(values, rows) for values in self._held]
         if self._clock is not None:
             parts.append((self._clock, self.design.frames.position[rows]))
         edges = np.cumsum([0, *(values.shape[1] for values, _ in parts)])
@@ -74,25 +75,27 @@ class Inputs:
         """For each set of added columns, return it as it is, then each time shift, then if asked its cut means."""
         if not column_sets:
             return []
-        versions = [self.added[rows], *(self.added[order[rows]] for order in self._shifts)]
+        versions = [self.added[rows], *(self.added[order[rows]] for order in self.design.shifts)]
         if cut_mean:
             versions.append(self._cut_means[self.design.frames.cut[rows]])
         return [version[:, columns] for columns in column_sets for version in versions]
 
-    def _prepare(self, added: Floats) -> Floats:
+    def _prepare(self, added: Rows) -> Floats:
         rows = self.design.whole_cut_rows(self.split.fit, _RESIDUAL_FIT_FRAMES)
         sample = added[rows].astype(np.float32, copy=False)
-        prepared = standardise(sample).apply(added.astype(np.float32))
+        own_scale, prepared, weights = standardise(sample), np.empty(added.shape, np.float32), None
         if self.design.protocol.residualises:
-            held = self.shared(rows)
-            scale = standardise(held)
+            scale = standardise(held := self.shared(rows))
             is_sample = self.design.frames.sampled_positions is not None
             self.residualiser = Residualiser(alpha=None) if is_sample else Residualiser()
             self.residualiser.fit(held, sample, groups=self.design.frames.cut[rows])
             weights = (self.residualiser.coef_ * scale.factor).T
-            for chunk in chunks(np.arange(len(added))):
-                prepared[chunk[0] : chunk[-1] + 1] -= (self.shared(chunk) - scale.mean) @ weights
-            prepared -= self.residualiser.intercept_
+        for chunk in chunks(np.arange(len(added))):
+            own = prepared[chunk[0] : chunk[-1] + 1]
+            own[:] = own_scale.apply(added[chunk].astype(np.float32, copy=False))
+            if weights is not None:
+                own -= (self.shared(chunk) - scale.mean) @ weights
+                own -= self.residualiser.intercept_
         return prepared
 
 
@@ -177,6 +180,6 @@ def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]
         labels, speakers = design.labels(collar)[rows], design.frames.speaker[rows]
         (whole,) = detector.fit_family(np.hstack([shared, inputs.added[rows]]), [], labels, speakers)
         (detector,) = whole.fit_additions(shared, [], labels, speakers)
-    size, rows = _FEATURES_AT_ONCE[name], design.rows_of(inputs.split.report)
+    size, rows = _FEATURES_AT_ONCE[name], design.scored_closely(inputs.split)
     batches = (features[first : first + size] for first in range(0, len(features), size))
     return [Family(inputs, detector, collar, batch, tuned=True).logits(rows) for batch in batches]

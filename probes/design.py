@@ -2,15 +2,18 @@
 
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Bools, Ints, rng_for
+from turnprobe.probes.controls import control_rows
 from turnprobe.probes.labels import MAIN_COLLAR, Frames, collar_labels
 from turnprobe.probes.splits import QUARTERS, Split, deal_quarters, split_for, too_small
 
 MOST_FIT_FRAMES = 30_000
+MOST_CLOSELY_SCORED_FRAMES = 600_000  # over all splits
 SHIFTS = 5
 
 _ONE_QUARTER_FROM_SPEAKERS = 400
@@ -49,7 +52,13 @@ class Design:
         """Return the same splits for other frames of the same speakers."""
         other = copy(self)
         other.frames, other._labels = frames, {}
+        vars(other).pop("shifts", None)
         return other
+
+    @cached_property
+    def shifts(self) -> list[Ints]:
+        """For each time-shift control, the row that each frame reads."""
+        return [control_rows(self.frames, rng_for(self.seed, "shift", number)) for number in range(SHIFTS)]
 
     def labels(self, collar: str) -> Ints:
         if collar not in self._labels:
@@ -69,6 +78,10 @@ class Design:
     def reported_rows(self, splits: list[Split] | None = None) -> Ints:
         """Return all frames of the reported speakers, split by split."""
         return np.concatenate([self.rows_of(split.report) for split in splits or self.splits])
+
+    def scored_closely(self, split: Split) -> Ints:
+        """Return the reported frames, or in a large run some cuts', for parts that keep many numbers for each."""
+        return self.whole_cut_rows(split.report, MOST_CLOSELY_SCORED_FRAMES // len(self.splits))
 
     def balanced_rows(self, speakers: Bools, collar: str, most: int = MOST_FIT_FRAMES) -> Ints:
         """Draw as many frames of one class as of the other, the same ones for every input."""

@@ -1,10 +1,11 @@
 """Predicting features from a layer's current frame and those just before it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from turnprobe.extract.frames import Floats, Ints, rng_for
+from turnprobe.extract.frames import Floats, Ints, Rows, rng_for
 from turnprobe.probes.comparison import chunks
 from turnprobe.probes.design import Design
 from turnprobe.probes.labels import Frames
@@ -22,16 +23,16 @@ class Reconstruction:
     fit_mean: Floats
 
 
-def windowed(states: Floats, frames: Frames, rows: Ints, window: int) -> Floats:
+def windowed(states: Rows, frames: Frames, rows: Ints, window: int) -> Floats:
     """Return (rows, window × dims). Where a window would pass a cut's start, it repeats the cut's first frame."""
     back = np.minimum(np.arange(window), frames.position[rows, None])
     return states[rows[:, None] - back].reshape(len(rows), -1)
 
 
-def reconstruct(states: Floats, targets: Floats, design: Design, window: int) -> Reconstruction:
+def reconstruct(states: Rows, targets_at: Callable[[Ints], Floats], design: Design, window: int) -> Reconstruction:
     frames, split = design.frames, design.splits[0]
     rows = design.sampled_rows(split.fit, MOST_FIT_FRAMES)
-    inputs = windowed(states, frames, rows, window)
+    inputs, targets = windowed(states, frames, rows, window), targets_at(rows)
     scale = standardise(inputs)
     seed = int(rng_for(design.seed, "mlp").integers(2**31))
     regressors: dict[str, MLPRegressionProbe | RidgeProbe] = {
@@ -39,13 +40,13 @@ def reconstruct(states: Floats, targets: Floats, design: Design, window: int) ->
         "ridge": RidgeProbe(copy_X=False),
     }
     for regressor in regressors.values():
-        regressor.fit(inputs, targets[rows], groups=frames.speaker[rows])
+        regressor.fit(inputs, targets, groups=frames.speaker[rows])
     del inputs
 
     predictions: dict[str, list[Floats]] = {"ridge": [], "mlp": []}
-    for chunk in chunks(design.rows_of(split.report)):
+    for chunk in chunks(design.scored_closely(split)):
         inputs = scale.apply(windowed(states, frames, chunk, window))
         for name, regressor in regressors.items():
             predictions[name].append(regressor.predict(inputs))
-    fit_mean = targets[rows].mean(axis=0, dtype=np.float64)
+    fit_mean = targets.mean(axis=0, dtype=np.float64)
     return Reconstruction({name: np.vstack(own) for name, own in predictions.items()}, fit_mean)

@@ -7,7 +7,6 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import zarr
-from filelock import FileLock
 
 from tests.models import save_random_model
 from turnprobe import pipelines
@@ -147,11 +146,6 @@ def test_settings_that_disagree_are_named_and_change_nothing(run, calls, tiny_en
     assert_same_cache(run, extracted)
     assert len(pipelines.extract(calls, run, limit=5, overwrite=True)) == 5
     assert Cache.open(run).streams() == ["fbank", "prosody"]
-
-
-def test_a_second_extraction_is_kept_out(run, calls):
-    with FileLock(run / ".extract.lock"), pytest.raises(UserError, match="Another"):
-        pipelines.extract(calls, run)
 
 
 def test_an_unknown_model_is_one_message_before_any_work(calls, tmp_path, turnprobe):

@@ -97,7 +97,7 @@ def test_no_reported_speaker_reaches_anything_fitted(protocol):
         on_select = replace(split, report=split.select)
         inputs.split, design.splits = on_select, [on_select]
         found += scan_logits(inputs, "logistic", "10", [np.array([0]), np.array([1])])
-        return found + list(reconstruct(layer, added, design, 5).predictions.values())
+        return found + list(reconstruct(layer, added.__getitem__, design, 5).predictions.values())
 
     for number, split in enumerate(design.splits[::3]):
         reported = split.report[frames.speaker][:, None]

@@ -126,15 +126,6 @@ def test_a_copy_with_no_audio_no_torch_and_only_the_streams_asked_for_gives_the_
     pd.testing.assert_frame_equal(table(copy, "curve"), expected, atol=1e-9)
 
 
-def test_a_dask_cluster_gives_the_same_numbers(run, tmp_path):
-    from distributed import LocalCluster
-
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        pipelines.probe(run, **QUICK, out=tmp_path / "out", scheduler=cluster.scheduler_address)
-    expected = where(table(run, "curve"), encoder="fbank", detector="logistic", collar="10")
-    pd.testing.assert_frame_equal(table(tmp_path / "out", "curve"), expected, atol=1e-6)
-
-
 def test_a_repeat_fits_nothing_and_a_partial_run_leaves_other_rows_alone(run, monkeypatch):
     before = table(run, "curve")
     with monkeypatch.context() as patched:

@@ -44,6 +44,16 @@ def choose_device(requested: str | None) -> torch.device:
     return device
 
 
+@contextmanager
+def memory_explained(what: str, device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"{what} does not fit in {device}. Free it or pass --device cpu, and the same command goes on."
+        ) from error
+
+
 def half_types(device: torch.device) -> list[str]:
     """Return the half types that are fast on this device, the more precise first."""
     if device.type == "cpu":
@@ -91,6 +101,8 @@ class Caster:
         self.precision = Precision()
         self.can_round = bool(self._parts)
         encoder.model.to(device)
+        # cuDNN would otherwise run float32 convolutions with only 10 bits, too few for a reference or a difference.
+        torch.backends.cudnn.allow_tf32 = False
 
     def use(self, precision: Precision) -> None:
         self.precision = precision

@@ -10,7 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from turnprobe.extract.encoders.precision import PROMISED_COSINE, Caster, Precision, half_types, refine
+from turnprobe.extract.encoders.precision import (
+    PROMISED_COSINE,
+    Caster,
+    Precision,
+    half_types,
+    memory_explained,
+    refine,
+)
 from turnprobe.extract.encoders.protocol import Encoder, States
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Ints, Timing, frame_at
@@ -46,7 +53,8 @@ class Runner:
         lanes: int = _MOST_CPU_LANES,
     ) -> None:
         self.encoder, self.layers, self.device, self._form = encoder, layers, device, form or Form()
-        self._caster = Caster(encoder, device)
+        with memory_explained("The model", device):
+            self._caster = Caster(encoder, device)
         on_cpu = device.type == "cpu"
         self._lanes = min(cores, lanes) if on_cpu and self._caster.can_round else 1
         self._threads = cores // self._lanes if on_cpu else 1
@@ -61,6 +69,9 @@ class Runner:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._pool.shutdown(cancel_futures=True)
         torch.set_num_threads(self._threads_before)
+        if isinstance(error, torch.OutOfMemoryError):
+            with memory_explained("One cut", self.device):
+                raise error
 
     def settle_precision(self, requested: str, first_cuts: Iterable[Floats]) -> tuple[Precision, float]:
         """Compare with the model's own library in float32. Return the precision chosen and its worst layer's cosine."""
@@ -143,10 +154,10 @@ class Runner:
     def _encode_batch(self, batch: list[Job]) -> list[tuple[int, dict[str, Floats]]]:
         try:
             found = self._states([samples for _, samples, _ in batch], self.layers)
-        except torch.OutOfMemoryError as error:
+        except torch.OutOfMemoryError:
             if len(batch) == 1:
-                raise UserError(f"One cut does not fit in {self.device}. Free it, or pass --device cpu.") from error
-            found = None
+                raise
+            found, self._batch_seconds = None, self._cost(batch[0][1]) * (len(batch) // 2)
         if found is None:  # Outside the handler, which would keep the failed pass's memory alive.
             return self._encode_batch(batch[: len(batch) // 2]) + self._encode_batch(batch[len(batch) // 2 :])
         by_layer = self._placed(found, [seconds for _, _, seconds in batch])

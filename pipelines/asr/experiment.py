@@ -23,6 +23,7 @@ from turnprobe.extract.layout import ASR
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.workers import Task, run_tasks
 from turnprobe.pipelines.console import counted, say
+from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.options import job_count, require_choice
 from turnprobe.pipelines.run_folder import MANIFEST, MODELS, PathLike, as_path, read_json
 from turnprobe.pipelines.sources import Source
@@ -171,7 +172,7 @@ class Experiment:
         } | {f"--{name.replace('_', '-')}": value for name, value in settings.items()}
         identity |= self._identities(sources)
         self.guard_out()
-        with run_folder.working_in(self.out, self.name.partition("_")[0]):
+        with working_in(self.out, self.name.partition("_")[0]):
             claim(self.folder, identity, self.overwrite)
             sizes = self.summary()["splits"]
             told = (

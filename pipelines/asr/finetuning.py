@@ -21,6 +21,7 @@ from turnprobe.pipelines.asr.workers import Seat, run_tasks
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.encoder_specs import EncoderSpec
 from turnprobe.pipelines.extraction import cuts_identity, extract
+from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.run_folder import PathLike, as_path
 from turnprobe.pipelines.sources import Source
 from turnprobe.recognizers.tuning import BELOW, RECIPES, WHISPER_RATE_FACTOR, TunedEncoder, tunable_config
@@ -67,7 +68,7 @@ def finetune(
         work, layer = folder / _WORK, str(config.num_hidden_layers - count)
         options = _UNPADDED if config.model_type == "whisper" else {}
         how: dict[str, Any] = {"overwrite": overwrite, "device": device, "jobs": jobs}
-        with run_folder.working_in(work, "tuning"):
+        with working_in(work, "tuning"):
             frozen = f"{_STREAM}={spec.source}"
             extract(corpus, work, frozen, layers=layer, encoder_options=options, bases=(), **how, **corpus_options)
             experiment = Experiment.of("finetune", work, preset=preset, epochs=epochs, rate=rate, **how)

@@ -14,7 +14,6 @@ from turnprobe.extract.corpus.partition import TEST, TRAIN
 from turnprobe.extract.corpus.tags import TAGS
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.voice_conversion import command_words
-from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.converted import converted_run, plan_conversions
 from turnprobe.pipelines.asr.curriculum import TAG_TIMES, Course
 from turnprobe.pipelines.asr.experiment import Experiment
@@ -27,6 +26,7 @@ from turnprobe.pipelines.asr.saved_models import DESCRIPTION, WEIGHTS, kind_in
 from turnprobe.pipelines.asr.tagged import Tagged
 from turnprobe.pipelines.asr.variants import FULL, SWEEPS, WORDS_ONLY, Variant
 from turnprobe.pipelines.console import say
+from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.options import Names, listed, require_choice
 from turnprobe.pipelines.run_folder import HYPOTHESES, PathLike, as_path, read_json
 from turnprobe.pipelines.sources import Source
@@ -205,5 +205,5 @@ def _score(experiment: Experiment, tagged: Tagged, path: Path) -> Tables:
     hypotheses = tagged.hypotheses_in(path, experiment, condition)
     tables = wer_tables(hypotheses, {}, experiment.protocol) | tagged.scores(experiment, hypotheses)
     experiment.guard_out()
-    with run_folder.working_in(experiment.out, "nonverbal"):
+    with working_in(experiment.out, "nonverbal"):
         return publish(experiment, tables | {"hypotheses": hypotheses}, scored_file=str(path), rare=tagged.rare)

@@ -13,7 +13,6 @@ from turnprobe.extract.corpus.partition import SPLIT, TEST, in_dealing_order
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints, rng_for
 from turnprobe.extract.layout import ASR_BASE_RATES, LESSONS
-from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.experiment import Experiment, claim
 from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, in_batches
@@ -21,6 +20,7 @@ from turnprobe.pipelines.asr.saved_models import DESCRIPTION, PROSODY_ENCODER, b
 from turnprobe.pipelines.asr.workers import Seat, run_tasks
 from turnprobe.pipelines.console import progress
 from turnprobe.pipelines.encoder_specs import EncoderSpec
+from turnprobe.pipelines.locks import stream_locked, working_in
 from turnprobe.pipelines.run_folder import MODELS, PathLike
 from turnprobe.pipelines.sources import Source
 from turnprobe.recognizers.batches import Batch
@@ -41,7 +41,7 @@ def prosody_stream(experiment: Experiment, trained_on: PathLike | None) -> tuple
     teacher = replace(experiment, run=Experiment.of("film", trained_on or experiment.run, preset="small").run)
     for own in (cache, teacher.cache):
         own.require_finished(LESSONS, "0")
-    with run_folder.working_in(experiment.run, "extract"):
+    with working_in(experiment.run), stream_locked(experiment.run, STREAM, wait=True):
         identity = {
             "the cuts of checksum": cache.attributes["cut_checksum"],
             "--prosody-from the cuts of checksum": teacher.cache.attributes["cut_checksum"],
@@ -134,7 +134,7 @@ def _encode(experiment: Experiment, spec: EncoderSpec, seat: Seat) -> None:
     cache_writer.create_stream(cache, STREAM, ["0"], settings)
     cache_writer.create_layer(cache, STREAM, "0", DIMS, "float16")
     writer, everything = cache_writer.LayerWriter(cache, STREAM, "0"), np.arange(len(cache.cuts))
-    with progress(STREAM, len(everything)) as advance:
+    with writer, progress(STREAM, len(everything)) as advance:
         for group in np.array_split(everything, -(-len(everything) // 256)):
             for rows, batch in in_batches(feed, group, seat.device):
                 for row, frames, length in zip(rows, model(batch).cpu().numpy(), batch.lengths, strict=True):

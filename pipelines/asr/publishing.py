@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from filelock import FileLock
 
 from turnprobe.analysis.contrasts import Families, wer_tables
 from turnprobe.analysis.paired import DRAWS
@@ -14,6 +13,7 @@ from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.asr.saved_models import DESCRIPTION
 from turnprobe.pipelines.console import say
+from turnprobe.pipelines.locks import locked, working_in
 from turnprobe.pipelines.reporting import write_report
 from turnprobe.pipelines.run_folder import ASR_TABLES, HYPOTHESES, MANIFEST, read_json
 
@@ -49,7 +49,7 @@ def publish(experiment: Experiment, tables: Mapping[str, pd.DataFrame], **descri
     out, name = experiment.out, experiment.name
     named = {key: table.assign(experiment=name)[["experiment", *table]] for key, table in tables.items()}
     paths = {key: run_folder.table_paths(out)[key] for key in ASR_TABLES}
-    with FileLock(out / ".results.lock"):
+    with working_in(out), locked(out, "results", "writing results", wait=True):
         for key, path in paths.items():
             if (table := _merged(read_table(path) if path.is_file() else None, named.get(key), name)) is not None:
                 run_folder.write_csv(path, table)

@@ -1,8 +1,6 @@
 """Where trainings run: one after another on a GPU, and side by side on a CPU, which beats sharing each product."""
 
 import os
-import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass
@@ -10,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from loky import ProcessPoolExecutor
 
-from turnprobe.extract.parallel import no_progress
+from turnprobe.extract.parallel import follow_parent, no_progress
 from turnprobe.pipelines.console import progress
 
 if TYPE_CHECKING:
@@ -50,7 +48,7 @@ def run_tasks(title: str, tasks: Sequence[Task], planned: int, frames: int, devi
                 _run(task, Seat(chosen, alone=True), cores)
                 advance(1)
             return
-        pool = ProcessPoolExecutor(min(processes, len(tasks)), initializer=_follow_parent, initargs=(os.getpid(),))
+        pool = ProcessPoolExecutor(min(processes, len(tasks)), initializer=follow_parent, initargs=(os.getpid(),))
         try:
             futures = [pool.submit(_run, task, Seat(chosen, alone=False), cores // processes) for task in tasks]
             for future in as_completed(futures):
@@ -65,20 +63,12 @@ def run_tasks(title: str, tasks: Sequence[Task], planned: int, frames: int, devi
 def _run(task: Task, seat: Seat, threads: int) -> None:
     import torch
 
+    from turnprobe.extract.encoders.precision import memory_explained
+
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        task(seat)
+        with memory_explained("One batch of this training", seat.device):
+            task(seat)
     finally:
         torch.set_num_threads(before)
-
-
-def _follow_parent(parent: int) -> None:
-    """A worker that outlived a killed command would go on writing checkpoints under the next one."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.analysis.metrics import METRICS, quotient
-from turnprobe.extract.frames import FRAME_RATE, Bools, Floats
+from turnprobe.extract.frames import FRAME_RATE, Bools, Floats, Rows
 from turnprobe.pipelines.parts import Key
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
@@ -33,11 +33,11 @@ def plan(study: Study, request: Request) -> list[Job]:
     return jobs
 
 
-def _load(study: Study, sources: list[Source]) -> list[Floats]:
-    return [source.read(study.cache) for source in sources]
+def _load(study: Study, sources: list[Source]) -> list[Rows]:
+    return [source.open(study.cache) for source in sources]
 
 
-def _fit(study: Study, detector: str, split: int, held: list[Floats]) -> Outcome:
+def _fit(study: Study, detector: str, split: int, held: list[Rows]) -> Outcome:
     inputs = Inputs(study.design, study.design.splits[split], held, None, clock=not held)
     return Family(inputs, make_detector(detector, study.design), MAIN_COLLAR, column_sets=()).outcome()
 

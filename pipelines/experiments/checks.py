@@ -4,7 +4,7 @@ from functools import partial
 
 import pandas as pd
 
-from turnprobe.extract.frames import Floats
+from turnprobe.extract.frames import Rows
 from turnprobe.pipelines.audit_store import PLACEBO, frames_of
 from turnprobe.pipelines.parts import Key
 from turnprobe.pipelines.request import Request
@@ -21,7 +21,7 @@ _ELAPSED = "elapsed"
 _CHECKS = ("lookahead_ms", "placebo_auc", "causal_auc", "sample_auc", "sample_gain")
 _PROSODY = Source.of_layer("prosody", "0")
 
-Loaded = tuple[Design, list[Floats], Floats | None, bool]  # what is held, what is added, and whether there is a clock
+Loaded = tuple[Design, list[Rows], Rows | None, bool]  # what is held, what is added, and whether there is a clock
 
 
 def plan(study: Study, request: Request) -> list[Job]:
@@ -65,10 +65,10 @@ def _load(study: Study, check: str, view: str, layer: Source | None) -> Loaded:
     if layer is None:
         return design, [], None, True
     if placebo := view == PLACEBO and study.audit and study.audit.part(PLACEBO):
-        return design, [layer.read(placebo)], None, False
+        return design, [layer.open(placebo)], None, False
     own, sources = study_view(study, view), (layer, *study.given)
-    held = [own.read(s) if check == "causal_auc" else s.read(study.cache)[own.rows] for s in sources]
-    added = _PROSODY.read(study.cache)[own.rows] if check == "sample_gain" else None
+    held = [own.read(s) if check == "causal_auc" else s.open(study.cache, own.rows) for s in sources]
+    added = _PROSODY.open(study.cache, own.rows) if check == "sample_gain" else None
     return design, held, added, design.protocol.gives_clock
 
 

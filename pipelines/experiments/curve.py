@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.analysis.metrics import METRICS, Scorer
-from turnprobe.extract.frames import Floats, Ints
+from turnprobe.extract.frames import Ints, Rows
 from turnprobe.pipelines.parts import Key
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
@@ -19,7 +19,7 @@ from turnprobe.probes.comparison import Family, Inputs, Outcome, make_detector
 from turnprobe.probes.design import MOST_FIT_FRAMES, SHIFTS, Design
 from turnprobe.probes.labels import DROPPED, MAIN_COLLAR
 
-Loaded = tuple[list[Floats], Floats]  # what both inputs get, and the added stream
+Loaded = tuple[list[Rows], Rows]  # what both inputs get, and the added stream
 
 _FEWEST_IN_A_GROUP = 3
 
@@ -58,8 +58,8 @@ def comparison_key(view: View, kind: str, layer: Source, added: Source, detector
 def comparison_job(view: View, layer: Source, added: Source, steps: list, finish: partial) -> Job:
     study = view.study
     fit_columns = 4 * study.dims_of(layer, *study.given) + 3 * (SHIFTS + 2) * study.dims_of(added)
-    step_bytes = 4 * min(MOST_FIT_FRAMES, len(view.rows)) * fit_columns + study.size_of(added)
-    loaded_bytes = study.size_of(added, *study.given) + 4 * len(view.rows) * study.dims_of(layer)
+    step_bytes = 4 * min(MOST_FIT_FRAMES, len(view.rows)) * fit_columns + 4 * len(view.rows) * study.dims_of(added)
+    loaded_bytes = study.size_of(layer, added, *study.given) * len(view.rows) / study.cache.offsets[-1]
     return Job(partial(_load, view, layer, added), steps, finish, loaded_bytes, step_bytes)
 
 

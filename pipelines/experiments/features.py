@@ -59,7 +59,8 @@ def _fit(view: View, key: Key, features: list[Ints], split: int, loaded: Loaded)
 
 
 def _finish(view: View, key: Key, names: list[str], by_split: list[list[Floats]]) -> None:
-    view.study.parts.save(key, features=scan_table(Panel(view.design), key.columns["collar"], names, by_split))
+    panel = Panel(view.design, np.concatenate([view.design.scored_closely(split) for split in view.design.splits]))
+    view.study.parts.save(key, features=scan_table(panel, key.columns["collar"], names, by_split))
 
 
 def scan_table(panel: Panel, collar: str, names: list[str], by_split: list[list[Floats]]) -> pd.DataFrame:

@@ -1,12 +1,13 @@
 """Reconstruction: how much of each prosody feature a layer still holds."""
 
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from turnprobe.analysis.metrics import r_squared
-from turnprobe.extract.frames import Floats
+from turnprobe.extract.frames import Floats, Ints, Rows
 from turnprobe.extract.prosody.names import COLUMNS, FAMILIES, FEATURES
 from turnprobe.pipelines.parts import Key
 from turnprobe.pipelines.request import Request, last_layers
@@ -31,24 +32,35 @@ def plan(study: Study, request: Request) -> list[Job]:
             columns = window * study.dims_of(layer)
             step_bytes = 4 * columns * (1.5 * MOST_FIT_FRAMES + 3 * columns)
             load, step = partial(_load, study, layer), partial(_score, study, window)
-            jobs.append(Job(load, [step], partial(_finish, study, key), study.size_of(layer, _PROSODY), step_bytes))
+            jobs.append(Job(load, [step], partial(_finish, study, key), study.size_of(layer, *targets), step_bytes))
     return jobs
 
 
-def _load(study: Study, layer: Source) -> tuple[Floats, Floats]:
-    targets = [_PROSODY.read(study.cache)[:, [COLUMNS.index(f"{feature}.mean") for feature in FEATURES]]]
-    if study.cache.holds("fbank"):
-        targets.append(_FBANK.read(study.cache).mean(axis=1, keepdims=True))
-    return layer.read(study.cache), np.hstack(targets)
+@dataclass(frozen=True)
+class _Targets:
+    """The bank's features and the mean of fbank, at whatever frames are asked for."""
+
+    bank: Rows
+    fbank: Rows | None
+
+    def __call__(self, rows: Ints) -> Floats:
+        energy = [] if self.fbank is None else [self.fbank[rows].mean(axis=1, keepdims=True)]
+        return np.hstack([self.bank[rows], *energy])
 
 
-def _score(study: Study, window: int, loaded: tuple[Floats, Floats]) -> pd.DataFrame:
-    states, targets = loaded
-    result = reconstruct(states, targets, study.design, window)
-    panel = Panel(study.design, study.design.rows_of(study.design.splits[0].report))
+def _load(study: Study, layer: Source) -> tuple[Rows, _Targets]:
+    means = replace(_PROSODY, columns=tuple(COLUMNS.index(f"{feature}.mean") for feature in FEATURES))
+    fbank = _FBANK.open(study.cache) if study.cache.holds("fbank") else None
+    return layer.open(study.cache), _Targets(means.open(study.cache), fbank)
+
+
+def _score(study: Study, window: int, loaded: tuple[Rows, _Targets]) -> pd.DataFrame:
+    states, targets_at = loaded
+    panel = Panel(study.design, study.design.scored_closely(study.design.splits[0]))
+    result, targets = reconstruct(states, targets_at, study.design, window), targets_at(panel.rows)
     rows = []
     for regressor, predictions in result.predictions.items():
-        scores = r_squared(targets[panel.rows], predictions, result.fit_mean, panel.speakers, panel.draws)
+        scores = r_squared(targets, predictions, result.fit_mean, panel.speakers, panel.draws)
         draws = dict(zip((*FEATURES, _ENERGY), scores.T, strict=False))
         for name, members in (FAMILIES | {"median": FEATURES}).items():
             draws[name] = pd.DataFrame({feature: draws[feature] for feature in members}).median(axis=1).to_numpy()

@@ -8,6 +8,7 @@ import pandas as pd
 
 from turnprobe.analysis.similarity import MEASURES, View, similarities
 from turnprobe.extract.frames import Ints, rng_for
+from turnprobe.extract.lazy_rows import LazyRows
 from turnprobe.pipelines.parts import Key
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
@@ -37,7 +38,6 @@ def plan(study: Study, request: Request) -> list[Job]:
             steps = [partial(_compare, study, pair) for pair in pairs]
             widest = max(map(study.dims_of, layers))
             loaded_bytes = study.dims_of(*layers) * (4 * (MOST_FIT_FRAMES + MOST_REPORTED_FRAMES) + 16 * widest)
-            loaded_bytes += max(map(study.size_of, layers))
             step_bytes = 32 * widest * MOST_FIT_FRAMES
             jobs.append(
                 Job(partial(_load, study, layers), steps, partial(_finish, study, key), loaded_bytes, step_bytes)
@@ -51,9 +51,10 @@ def _rows(study: Study) -> tuple[Ints, Ints]:
 
 
 def _load(study: Study, layers: list[Source]) -> dict[Source, View]:
+    rows = _rows(study)
+
     def view(layer: Source) -> View:
-        states = layer.read(study.cache)
-        fit, held_out = (states[rows] for rows in _rows(study))
+        fit, held_out = (LazyRows(study.cache.stored(layer.stream, layer.layer))[own] for own in rows)
         if layer == _PROSODY:  # Its units differ, and CKA would see only the features in hertz.
             standardise(fit).apply(held_out)
         return View.of(fit, held_out)

@@ -1,0 +1,32 @@
+"""A scheduler and single-threaded workers on loopback, started as the docs tell users to."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from distributed import Client
+
+_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@contextmanager
+def dask_cluster(workers: int) -> Iterator[tuple[str, list[subprocess.Popen]]]:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+
+        def start(*arguments: str) -> subprocess.Popen:
+            command = [Path(sys.executable).with_name("dask"), *arguments, *_LOOPBACK]
+            process = stack.enter_context(subprocess.Popen(command, cwd=scratch, stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+        # Without a nanny, a killed worker stays dead.
+        options = ["--scheduler-file", "scheduler.json", "--nthreads", "1", "--no-nanny", "--memory-limit", "0"]
+        started = [start("worker", *options) for _ in range(workers)]
+        with Client(scheduler_file=f"{scratch}/scheduler.json", timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(workers, timeout=60)
+            address = client.scheduler.address
+        yield address, started

@@ -1,0 +1,65 @@
+"""Reaching a Dask cluster, and what happens when it goes away."""
+
+import logging
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from turnprobe.extract.errors import UserError
+from turnprobe.pipelines.console import say
+
+LOCAL = "local"
+
+_CONNECT_SECONDS = 10
+_LONGEST_WITHOUT_WORKERS_SECONDS = 300
+_LOOPBACK = "127.0.0.1"
+_KEPT = "Finished work is kept: run the same command again."
+
+
+@contextmanager
+def connected(address: str, workers: int, threads: int) -> Iterator[Any]:
+    """Yield a client with at least one worker. The address `local` starts a cluster of this size on loopback."""
+    from distributed import Client, KilledWorker, LocalCluster
+    from distributed.comm import CommClosedError
+
+    with ExitStack() as stack:
+        place: Any = address
+        if address == LOCAL:
+            quiet = {"dashboard_address": f"{_LOOPBACK}:0", "scheduler_kwargs": {"dashboard": False}}
+            size = {"n_workers": workers, "threads_per_worker": threads, "memory_limit": None}
+            place = stack.enter_context(LocalCluster(host=_LOOPBACK, silence_logs=logging.CRITICAL, **quiet, **size))
+        try:
+            client = stack.enter_context(Client(place, timeout=_CONNECT_SECONDS, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"No Dask scheduler answers at {address}. Check the address, or leave out --scheduler."
+            ) from error
+        try:
+            if not client.nthreads():
+                say(f"Waiting for a worker to join {address}.")
+            client.wait_for_workers(1)
+            yield client
+        except KilledWorker as error:
+            raise UserError(f"Several workers died on one task, as when they lack memory. {_KEPT}") from error
+        except (CommClosedError, CancelledError) as error:
+            raise UserError(f"The Dask scheduler at {address} went away. {_KEPT}") from error
+
+
+def next_finished(client: Any, futures: Collection[Any]) -> set[Any]:
+    """Wait for some of these. Dask gives a lost worker's task to another, as long as there is one."""
+    last_seen = time.monotonic()
+    while not (done := {future for future in futures if future.done()}):
+        time.sleep(0.02)
+        if time.monotonic() - last_seen > 1:
+            done_waiting = time.monotonic() - last_seen > _LONGEST_WITHOUT_WORKERS_SECONDS
+            if client.status != "running":
+                raise CancelledError
+            if client.nthreads():
+                last_seen = time.monotonic()
+            elif done_waiting:
+                raise UserError(f"The cluster has had no worker for {_LONGEST_WITHOUT_WORKERS_SECONDS} s. {_KEPT}")
+            else:
+                time.sleep(1)
+    return done

@@ -1,0 +1,207 @@
+import errno
+import fcntl
+import json
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+import torch
+import zarr
+
+from benchmarks.kills import TURNPROBE, assert_same_run
+from turnprobe import pipelines
+from turnprobe.extract import Cache, UserError, cache_writer
+from turnprobe.extract.encoders.wav2vec2 import Wav2Vec2
+from turnprobe.extract.errors import DamagedCacheError
+from turnprobe.extract.lazy_rows import LazyRows
+from turnprobe.extract.stored_layer import StoredLayer
+from turnprobe.pipelines import locks, sources
+
+QUICK = ["--only", "curve,baselines", "--detector", "logistic", "--collar", "10"]
+
+
+@pytest.fixture
+def run(extracted, tmp_path):
+    return shutil.copytree(extracted, tmp_path / "run")
+
+
+def stopped(arguments, run, once, how):
+    """Send a signal as soon as a file appears."""
+    with subprocess.Popen(
+        [TURNPROBE, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as command:
+        while not any(run.glob(once)) and command.poll() is None:
+            time.sleep(0.002)
+        command.send_signal(how)
+        return command.communicate()[1], command.returncode
+
+
+def test_a_kill_or_ctrl_c_and_the_same_command_end_as_an_undisturbed_run(calls, tiny_encoder, run, tmp_path):
+    cut_short = tmp_path / "cut_short"
+    extract = ["extract", calls, cut_short, "--encoder", tiny_encoder, "--precision", "float32"]
+    assert stopped(extract, cut_short, "cache.zarr/fbank/0/c/1/0", signal.SIGKILL)[1] == -signal.SIGKILL
+    pipelines.extract(calls, cut_short, tiny_encoder, precision="float32")
+
+    said, code = stopped(["probe", cut_short, *QUICK], cut_short, "parts/curve-*", signal.SIGINT)
+    assert (code, "Traceback" in said) == (130, False)
+    assert "the same command goes on" in said
+    assert stopped(["probe", cut_short, *QUICK], cut_short, "parts/baseline-*", signal.SIGKILL)[1] == -signal.SIGKILL
+    for folder in (cut_short, run):
+        pipelines.probe(folder, only="curve,baselines", detectors="logistic", collars=10)
+    assert_same_run(cut_short, run)
+
+
+def test_two_encoders_are_extracted_into_a_new_run_at_once(calls, tiny_encoder, extracted, tmp_path):
+    both = [
+        [TURNPROBE, "extract", calls, tmp_path, "--encoder", f"{name}={tiny_encoder}", "--precision", "float32"]
+        for name in "ab"
+    ]
+    assert [command.wait() for command in [subprocess.Popen(own) for own in both]] == [0, 0]
+    assert set(json.loads((tmp_path / "manifest.json").read_text())["extract"]["streams"]) == {
+        "fbank",
+        "prosody",
+        "a",
+        "b",
+    }
+    for stream, alike in (("a", "tiny"), ("b", "tiny"), ("prosody", "prosody")):
+        np.testing.assert_allclose(
+            Cache.open(tmp_path).read_layer(stream, 0), Cache.open(extracted).read_layer(alike, 0), atol=0.01
+        )
+
+
+def test_a_stream_has_one_writer_and_is_not_pulled_from_under_it(run, calls, tiny_encoder, capsys):
+    with locks.stream_locked(run, "tiny"):
+        with pytest.raises(UserError, match="Another command is writing tiny"):
+            pipelines.extract(calls, run, tiny_encoder)
+        with pytest.raises(UserError, match="Another command is writing tiny"):
+            pipelines.extract(calls, run, limit=5, overwrite=True)
+        assert len(pipelines.extract(calls, run)) == 60
+
+    cache = Cache.open(run)
+    cache_writer.create_layer(cache, "tiny", "0", 32, "float16")
+    with (
+        pytest.raises(UserError, match="replaced by another command"),
+        cache_writer.LayerWriter(cache, "tiny", "0") as late,
+    ):
+        cache_writer.create_stream(cache, "tiny", ["0"], {})
+        for row, frames in enumerate(cache.cuts["frames"]):
+            late.add(row, np.zeros((frames, 32), np.float16))
+
+
+def test_a_dead_jobs_lock_blocks_nothing_and_a_live_one_does_with_or_without_flock(tmp_path, monkeypatch):
+    (tmp_path / ".probe.lock").write_text("4242\nnode17\n")
+    with locks.working_in(tmp_path, "probe"):
+        pass
+
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(locks, "_LEASE_SECONDS", 0.6)
+    with locks.working_in(tmp_path, "probe"):
+        lease = (tmp_path / ".probe.lease").read_text()
+        with (
+            pytest.raises(UserError, match="Another command is running `turnprobe probe`"),
+            locks.working_in(tmp_path, "probe"),
+        ):
+            pass
+    assert socket.gethostname() in lease
+    (tmp_path / ".probe.lease").write_text(lease.replace(socket.gethostname(), "node17"))
+    with locks.working_in(tmp_path, "probe"):
+        assert "node17" not in (tmp_path / ".probe.lease").read_text()
+
+
+def test_a_repeat_reads_no_shard_until_a_reader_meets_damage(run, calls, tiny_encoder, extracted, monkeypatch):
+    # As with rot on a disk, the file's size and times will say that nothing happened.
+    monkeypatch.setattr(StoredLayer, "_file_states", lambda layer: "unchanged")
+    pipelines.extract(calls, run, tiny_encoder)
+    with (run / "cache.zarr/tiny/1/c/0/0").open("r+b") as file:
+        file.write(b"rot")
+    with monkeypatch.context() as patched:
+        patched.setattr(StoredLayer, "damaged_shards", lambda layer: pytest.fail("a shard was read"))
+        pipelines.extract(calls, run, tiny_encoder)
+    with pytest.raises(DamagedCacheError, match="extract` again to repair"):
+        pipelines.probe(run, only="similarity")
+    pipelines.extract(calls, run, tiny_encoder)
+    assert_same_run(run, extracted)
+
+
+def test_a_gpu_out_of_memory_gets_smaller_batches(calls, tiny_encoder, extracted, tmp_path, monkeypatch):
+    states, most = Wav2Vec2.states, 1
+
+    def cramped(encoder, batch, layers):
+        if len(batch) > most:
+            raise torch.OutOfMemoryError
+        return states(encoder, batch, layers)
+
+    monkeypatch.setattr(Wav2Vec2, "states", cramped)
+    pipelines.extract(calls, tmp_path / "run", tiny_encoder, precision="float32")
+    np.testing.assert_allclose(
+        Cache.open(tmp_path / "run").read_layer("tiny", 2), Cache.open(extracted).read_layer("tiny", 2), atol=0.01
+    )
+    most = 0
+    with pytest.raises(UserError, match="One cut does not fit"):
+        pipelines.extract(calls, tmp_path / "run", f"other={tiny_encoder}")
+
+
+def test_moved_audio_is_found_with_audio_root_and_changed_audio_is_refused(calls, tmp_path, turnprobe):
+    corpus = shutil.copytree(calls, tmp_path / "corpus")
+    pipelines.extract(corpus, tmp_path / "run", limit=6)
+    moved = corpus.rename(tmp_path / "moved")
+    with pytest.raises(UserError, match=r"is gone.*--audio-root"):
+        pipelines.audit(tmp_path / "run")
+    changed = shutil.copytree(moved, tmp_path / "changed")
+    samples, rate = soundfile.read(changed / "call00.flac")
+    soundfile.write(changed / "call00.flac", samples / 2, rate)
+    with pytest.raises(UserError, match="has changed since"):
+        pipelines.audit(tmp_path / "run", corpus=changed)
+    assert turnprobe("audit", tmp_path / "run", "--audio-root", moved).returncode == 0
+
+
+def test_any_rows_come_from_disk_as_from_memory(extracted):
+    cache, rows = Cache.open(extracted), np.random.default_rng(0).integers(3000, size=(500, 3))
+    for stream in ("tiny", "prosody"):
+        whole, stored = cache.read_layer(stream, "0"), cache.stored(stream, "0")
+        for index in (rows, np.arange(400, 2600), rows):
+            assert np.array_equal(LazyRows(stored)[index], whole[index])
+    picked = LazyRows(stored, (4, 1), np.array([7, -1, 2]))[np.arange(3)]
+    assert np.array_equal(picked, [whole[7, [4, 1]], [0, 0], whole[2, [4, 1]]])
+
+
+def test_layers_too_large_for_memory_give_the_same_tables_and_are_never_read_whole(extracted, tmp_path, monkeypatch):
+    options = {"layers": 2, "detectors": "logistic", "collars": 10, "add": "prosody/vad"}
+    expected = pipelines.probe(extracted, out=tmp_path / "memory", **options)
+    monkeypatch.setattr(sources, "MOST_BYTES_LOADED", 0)
+    monkeypatch.setattr(Cache, "read_layer", lambda *_: pytest.fail("a whole layer was read"))
+    for name, table in pipelines.probe(extracted, out=tmp_path / "disk", **options).items():
+        pd.testing.assert_frame_equal(table, expected[name], rtol=0, atol=1e-6)
+    assert "reconstruction at most 600,000" in (tmp_path / "disk/report.html").read_text()
+
+
+def test_a_run_folder_of_format_version_1_opens_whole(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("run_format_1.tar.xz"), tmp_path, filter="data")
+    run = tmp_path / "run"
+    cache, curve = Cache.open(run), pd.read_csv(run / "results/curve.csv")
+    assert cache.streams() == ["fbank", "prosody", "tiny"]
+    assert set(pipelines.info(run)["state"]) == {"finished"}
+    assert np.array_equal(cache.read_layer("tiny", "1"), zarr.open_array(run / "cache.zarr/tiny/1", mode="r")[:])
+    assert pipelines.report(run).stat().st_size > 10_000
+    # Its finished parts are taken as they are, and its cache still gives what it gave.
+    for out in (None, tmp_path / "afresh"):
+        pipelines.probe(run, only="curve", detectors="logistic", collars=10, out=out)
+        pd.testing.assert_frame_equal(
+            pd.read_csv((out or run) / "results/curve.csv"), curve, rtol=0, atol=0.01 if out else 0
+        )
+
+    description = run / "cache.zarr/zarr.json"
+    description.write_text(description.read_text().replace('"format_version": 1', '"format_version": 2'))
+    for command in (pipelines.info, pipelines.probe, pipelines.report):
+        with pytest.raises(UserError, match=r"format version 2.*Upgrade turnprobe"):
+            command(run)
