@@ -8,7 +8,7 @@ from loky import cpu_count
 
 from benchmarks.timing import HEADER
 
-SUITES = ("prosody", "extraction", "streaming", "probing")
+SUITES = ("prosody", "extraction", "streaming", "probing", "workers", "recognition")
 
 
 def main() -> None:

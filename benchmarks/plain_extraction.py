@@ -12,14 +12,15 @@ import transformers
 def main(name: str, wavs: Path, output: Path) -> None:
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
+    model.to("cuda" if torch.cuda.is_available() else "cpu")
     encoder = model.encoder if model.config.model_type == "whisper" else model
     output.mkdir()
     for path in sorted(wavs.iterdir()):
         samples, rate = soundfile.read(path, dtype="float32")
         with torch.inference_mode():
-            inputs = extractor(samples, sampling_rate=rate, return_tensors="pt")
+            inputs = extractor(samples, sampling_rate=rate, return_tensors="pt").to(model.device)
             layers = encoder(**inputs, output_hidden_states=True).hidden_states
-        np.save(output / path.stem, torch.cat(layers)[:, : len(samples) // 320].half().numpy())
+        np.save(output / path.stem, torch.cat(layers)[:, : len(samples) // 320].half().cpu().numpy())
 
 
 if __name__ == "__main__":

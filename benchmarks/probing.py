@@ -30,11 +30,11 @@ PLAIN = "scikit-learn loops"
 
 def races() -> Iterator[Race]:
     """A small corpus at the last layer, where the classes all but separate, is the baseline's best case."""
-    yield from _races(cuts=300, layer="4", whole=True)
-    yield from _races(cuts=1200, layer="2", whole=False)
+    yield from _races(cuts=300, layer="4")
+    yield from _races(cuts=1200, layer="2")
 
 
-def _races(cuts: int, layer: str, whole: bool) -> Iterator[Race]:
+def _races(cuts: int, layer: str) -> Iterator[Race]:
     run = WORK / f"probing-{cuts}"
     taken = pipelines.extract(corpus(), run, "openai/whisper-tiny", layers=layer, limit=cuts, overwrite=True)
     size = f"{len(taken)} cuts, layer {layer}"
@@ -54,12 +54,11 @@ def _races(cuts: int, layer: str, whole: bool) -> Iterator[Race]:
         seconds = _our_part(study, features.plan, collars=MAIN_COLLAR)
         yield Race(f"feature scan, {size}", PLAIN, scan_seconds, seconds, 20, gap("features", theirs[1::6, 0]))
 
-        if whole:
-            yield _bootstrap_race(study)
-            rest_seconds, _ = timed(plain.the_rest)
-            seconds, _ = timed(lambda: pipelines.probe(run, out=Path(scratch) / "whole"))
-            note = "theirs without baselines, selection, similarity or report"
-            yield Race(f"whole study, {size}", PLAIN, curve_seconds + scan_seconds + rest_seconds, seconds, 5, note)
+        yield _bootstrap_race(study, size)
+        rest_seconds, _ = timed(plain.the_rest)
+        seconds, _ = timed(lambda: pipelines.probe(run, out=Path(scratch) / "whole"))
+        note = "theirs without baselines, selection, similarity or report"
+        yield Race(f"whole study, {size}", PLAIN, curve_seconds + scan_seconds + rest_seconds, seconds, 10, note)
 
 
 def _our_part(study: Study, plan: Callable, detectors: str | None = None, collars: str | None = None) -> float:
@@ -104,7 +103,7 @@ class _PlainStudy:
         )
 
 
-def _bootstrap_race(study: Study) -> Race:
+def _bootstrap_race(study: Study, size: str) -> Race:
     """All three metrics of one detector, over the same 1,000 speaker draws, on one core."""
     panel = Panel(study.design)
     labels = study.design.labels(MAIN_COLLAR)[panel.rows]
@@ -123,4 +122,4 @@ def _bootstrap_race(study: Study) -> Race:
     their_seconds, theirs = timed(loop)
     our_seconds, ours = timed(lambda: [panel.scorer(MAIN_COLLAR).score(metric, logits, fires) for metric in METRICS])
     gap = np.abs(np.transpose(ours) - theirs).max()
-    return Race("bootstrap", PLAIN, their_seconds, our_seconds, 100, f"draws differ by {gap:.0e}")
+    return Race(f"bootstrap, {size}", PLAIN, their_seconds, our_seconds, 100, f"draws differ by {gap:.0e}")

@@ -35,4 +35,4 @@ def _on_one_core(folder: Path) -> Race:
         compute(clips[0], SAMPLE_RATE)
         seconds.append(timed(lambda compute=compute: [compute(clip, SAMPLE_RATE) for clip in clips])[0])
     speech = sum(map(len, clips)) / SAMPLE_RATE
-    return Race("prosody bank, one core", "openSMILE eGeMAPS", *seconds, 3, f"{speech / seconds[1]:.0f}x real time")
+    return Race("prosody bank, one core", "openSMILE eGeMAPS", *seconds, 4, f"{speech / seconds[1]:.0f}x real time")

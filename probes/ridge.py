@@ -16,6 +16,8 @@ from turnprobe.probes.folds import fold_numbers
 
 PENALTIES_PER_ROW = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 1e3)
 
+_BLOCK_COLUMNS = 192
+
 
 class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """The model of scikit-learn's `Ridge`. One Gram matrix per fold serves every penalty and target.
@@ -89,7 +91,13 @@ def _held_out_errors(
 
 
 def _solve(gram: Floats, products: Floats, alpha: float) -> Floats:
-    system = gram.copy().T
-    system[np.diag_indices(len(system))] += alpha
-    factor = linalg.cho_factor(system, lower=True, overwrite_a=True, check_finite=False)
-    return linalg.cho_solve(factor, products, check_finite=False)
+    """Solve by Cholesky, a block of columns at a time. scipy's holds Python's lock, which stalls every other thread."""
+    factor = np.empty_like(gram)
+    for first in range(0, len(gram), _BLOCK_COLUMNS):
+        last = min(first + _BLOCK_COLUMNS, len(gram))
+        panel = gram[first:, first:last] - factor[first:, :first] @ factor[first:last, :first].T
+        panel[np.diag_indices(last - first)] += alpha
+        factor[first:last, first:last] = corner = linalg.cholesky(panel[: last - first], lower=True, check_finite=False)
+        inverse = linalg.solve_triangular(corner, np.eye(len(corner), dtype=gram.dtype), lower=True, check_finite=False)
+        factor[last:, first:last] = panel[last - first :] @ inverse.T
+    return linalg.cho_solve((factor.T, False), products, check_finite=False)

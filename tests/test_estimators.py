@@ -124,3 +124,9 @@ def test_ridge_agrees_with_scikit_learn_in_its_choice_of_penalty_and_its_fit():
     assert probe.alpha_.tolist() == best.tolist()
     assert len(set(best)) > 2
     np.testing.assert_allclose(probe.predict(features), Ridge(best).fit(features, targets).predict(features), atol=1e-8)
+
+
+def test_ridge_on_many_columns_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    features, targets = rng.normal(size=(700, 450)).cumsum(axis=1), rng.normal(size=(700, 2))
+    assert RidgeProbe([3.0]).fit(features, targets).coef_ == approx(Ridge(3.0).fit(features, targets).coef_, abs=1e-9)
