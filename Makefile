@@ -51,7 +51,7 @@ extract: install
 	@if [ "$$TURNPROBE_CORPUS" = $(DEMO)/corpus ]; then $(TURNPROBE) demo $(DEMO) --corpus-only >/dev/null; fi
 	@$(TURNPROBE) extract "$$TURNPROBE_CORPUS" "$$TURNPROBE_RUN" $${TURNPROBE_ENCODER:+--encoder "$$TURNPROBE_ENCODER"} \
 		$(DEMO_WINDOW) $(ARGS)
-	@$(if $(filter 0,$(AUDIT)),true,$(TURNPROBE) audit "$$TURNPROBE_RUN" $(AUDIT_ARGS))
+	@$(if $(filter 0,$(AUDIT))$(filter asr --task=asr,$(ARGS)),true,$(TURNPROBE) audit "$$TURNPROBE_RUN" $(AUDIT_ARGS))
 
 probe: install
 	@$(TURNPROBE) probe "$$TURNPROBE_RUN" $(ARGS)

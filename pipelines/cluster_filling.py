@@ -14,6 +14,7 @@ from turnprobe.extract.audio import Audio
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.parallel import no_progress
+from turnprobe.extract.preparation import warm_up
 from turnprobe.pipelines.cluster import next_finished
 from turnprobe.pipelines.encoding import reload_encoder
 from turnprobe.pipelines.filling import GROUP_CUTS, Filler, Settled, Task
@@ -67,6 +68,8 @@ class ClusterFiller(Filler):
         for own in (rows[first : first + size] for first in range(0, len(rows), size)):
             if groups := self.groups(*self.writers(own)):
                 parts.append(self._part(own, (row for group in groups for row in group)))
+        if parts and "prosody" in self.base:
+            next_finished(self._client, [self._client.submit(warm_up, pure=False)])
         with self.counting(sum(len(part.rows) for part in parts)) as advance:
             for cuts, written in self._spread(_fill_part, parts):
                 for (stream, layer), shards in written.items():

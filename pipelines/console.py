@@ -1,19 +1,18 @@
 """Decisions, warnings and progress, all on stderr."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tqdm import tqdm
 
 _LOG_INTERVAL_SECONDS = 15.0
+_LAYOUT = "{desc}: {n_fmt}/{total_fmt} |{bar:24}| {elapsed} gone, {remaining} left"
 
 
 def say(message: str) -> None:
-    if sys.stderr.isatty():
-        tqdm.write(message, file=sys.stderr)
-    else:
-        print(message, file=sys.stderr, flush=True)
+    tqdm.write(message, file=sys.stderr)
 
 
 def counted(count: int, noun: str) -> str:
@@ -22,20 +21,19 @@ def counted(count: int, noun: str) -> str:
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], object]]:
-    """Show time remaining for work that turns out long, and sparingly where stderr is a log."""
-    interval = 0.2 if sys.stderr.isatty() else _LOG_INTERVAL_SECONDS
-    layout = "{desc}: {n_fmt}/{total_fmt} |{bar:24}| {elapsed} gone, {remaining} left" + "\n" * (
-        not sys.stderr.isatty()
-    )
-    with tqdm(
-        desc=title,
-        total=total,
-        delay=max(interval, 1),
-        mininterval=interval,
-        maxinterval=60,
-        smoothing=0.05,
-        bar_format=layout,
-        position=None if sys.stderr.isatty() else 0,
-        leave=sys.stderr.isatty(),
-    ) as bar:
-        yield bar.update
+    """Show time remaining for work that turns out long: as a bar, or where stderr is a log, as a line now and then."""
+    if sys.stderr.isatty():
+        with tqdm(desc=title, total=total, delay=1, smoothing=0.05, bar_format=_LAYOUT) as bar:
+            yield bar.update
+        return
+    began = told = time.monotonic()
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done, told
+        done += count
+        if (now := time.monotonic()) - told > _LOG_INTERVAL_SECONDS:
+            told = now
+            say(tqdm.format_meter(done, total, now - began, prefix=title, bar_format=_LAYOUT))
+
+    yield advance

@@ -13,6 +13,7 @@ import pandas as pd
 
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
+from turnprobe.extract.layout import ASR
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.locks import locked
 
@@ -95,19 +96,19 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
         scratch.write_text(csv_text(table), encoding="utf-8")
 
 
-def table_paths(folder: Path) -> dict[str, Path]:
-    return {name: folder / RESULTS / f"{name}.csv" for name in (*TABLES, *ASR_TABLES)}
+def table_paths(folder: Path, task: str | None = None) -> dict[str, Path]:
+    """Return where a task's tables go. By default, the task is that of the results in the folder."""
+    return {name: folder / RESULTS / f"{name}.csv" for name in (ASR_TABLES if _is_asr(folder, task) else TABLES)}
 
 
-def output_paths(folder: Path) -> list[Path]:
-    """List what `probe` and the ASR experiments write, other than parts, models and figures."""
-    return [
-        folder / HYPOTHESES,
-        folder / PREDICTIONS,
-        folder / REPORT,
-        folder / DETECTOR,
-        *table_paths(folder).values(),
-    ]
+def output_paths(folder: Path, task: str | None = None) -> list[Path]:
+    """List what a task's results take up, other than parts, models and figures."""
+    names = (HYPOTHESES,) if _is_asr(folder, task) else (PREDICTIONS, DETECTOR)
+    return [*(folder / name for name in (*names, REPORT)), *table_paths(folder, task).values()]
+
+
+def _is_asr(folder: Path, task: str | None) -> bool:
+    return task == ASR if task else ASR in read_json(folder / MANIFEST)
 
 
 def refuse_foreign(paths: Iterable[Path]) -> None:

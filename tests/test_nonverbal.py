@@ -221,8 +221,8 @@ def test_the_fbank_form_learns_words_and_tags(spliced, device, tmp_path, turnpro
 
 def test_a_words_only_model_can_start_the_curriculum(run):
     few = TINY | {"limit": 24, "conversion": False}
-    assert "tags" not in pipelines.nonverbal(run, words_only=True, out=run / "words", **few)
-    earlier = run / "words/models/nonverbal/words_only-seed0"
+    assert "tags" not in pipelines.nonverbal(run, words_only=True, **few)
+    earlier = run / "models/nonverbal_words/words_only-seed0"
     pipelines.nonverbal(run, start_from=earlier, rate=1e-9, **few)
     models = (earlier, run / "models/nonverbal/no_conversion-seed0")
     first, second = (load_model(own)[0].entry.weight for own in models)

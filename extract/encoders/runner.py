@@ -58,7 +58,7 @@ class Runner:
         on_cpu = device.type == "cpu"
         self._lanes = min(cores, lanes) if on_cpu and self._caster.can_round else 1
         self._threads = cores // self._lanes if on_cpu else 1
-        self._batch_seconds = _CPU_BATCH_SECONDS if on_cpu else _GPU_BATCH_SECONDS
+        self._batch_seconds: float = _CPU_BATCH_SECONDS if on_cpu else _GPU_BATCH_SECONDS
 
     def __enter__(self) -> "Runner":
         self._threads_before = torch.get_num_threads()

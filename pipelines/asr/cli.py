@@ -32,6 +32,7 @@ Seeds = Annotated[int | None, option("How many seeds each condition trains with.
 Epochs = Annotated[int | None, option("Most epochs. Default: the preset's.")]
 Rate = Annotated[float | None, option("The learning rate. Default: the preset's.")]
 Utterances = Annotated[int | None, option("At most this many utterances in each split.")]
+Namesakes = Annotated[bool, option("Speakers that a model was tuned on only share names with these.", "--namesakes")]
 Protocol = Annotated[str | None, option("paper resamples seeds; strict uses Student's t.", metavar="strict|paper")]
 
 
@@ -47,6 +48,7 @@ def film(
     rate: Rate = None,
     limit: Utterances = None,
     protocol: Protocol = None,
+    namesakes: Namesakes = False,
     out: Out = None,
     overwrite: Overwrite = False,
     device: Device = None,
@@ -96,15 +98,13 @@ def delta(
         list[str] | None, option("C as tuned on another domain. Repeatable.", metavar="STREAM")
     ] = None,
     hours: Annotated[list[str] | None, option("Nested training sets, as in 1,5,all.", metavar="LIST")] = None,
-    namesakes: Annotated[
-        bool, option("Speakers that a model saw in another corpus only share their names with these.", "--namesakes")
-    ] = False,
     preset: Preset = None,
     seeds: Seeds = None,
     epochs: Epochs = None,
     rate: Rate = None,
     limit: Utterances = None,
     protocol: Protocol = None,
+    namesakes: Namesakes = False,
     out: Out = None,
     overwrite: Overwrite = False,
     device: Device = None,
@@ -143,6 +143,7 @@ def nonverbal(
     rate: Rate = None,
     limit: Utterances = None,
     protocol: Protocol = None,
+    namesakes: Namesakes = False,
     out: Out = None,
     overwrite: Overwrite = False,
     device: Device = None,

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import soundfile
 
 from turnprobe.extract.audio import at_model_rate
+from turnprobe.extract.cache import Cache
 from turnprobe.extract.corpus.model import LONGEST_CLIP_SECONDS
 from turnprobe.extract.corpus.partition import TRAIN
 from turnprobe.extract.errors import UserError
@@ -49,38 +51,21 @@ def converted_run(
 ) -> Path:
     """Make what is missing, and return a run whose cuts are the rows of `plan`, in order."""
     cache, folder = experiment.cache, experiment.folder / "converted"
-    run, settings = folder / "run", cache.settings(source.stream)
-    if source.stream not in BASE_STREAMS and "spec" not in settings:
+    run, settings, is_base = folder / "run", cache.settings(source.stream), source.stream in BASE_STREAMS
+    if not is_base and "spec" not in settings:
         raise UserError(f"{source.stream} was imported, so converted audio cannot be encoded. Pass --no-conversion.")
-    cuts = cache.cuts.to_dict("records")
-    names = [f"{row.source:08d}-{row.voice}.flac" for row in plan.itertuples()]
-    if missing := [
-        (name, row) for name, row in zip(names, plan.itertuples(), strict=True) if not (folder / name).is_file()
-    ]:
-        opened = audio_of(cache, moved_to=moved_to)
-
-        def samples_of(row: int, most: float = np.inf) -> Floats:
-            cut, audio = cuts[row], opened(cuts[row])
-            return at_model_rate(
-                audio.read(cut["start"], min(cut["end"], cut["start"] + most))[:, cut["channel"]], audio.rate
-            )
-
-        with progress("converting voices", len(missing)) as advance:
-            for name, row in missing:
-                samples = convert(samples_of(row.source), samples_of(row.target, _REFERENCE_SECONDS), command)
-                with replacing(folder / name) as scratch:
-                    soundfile.write(scratch, samples / max(np.abs(samples).max(), 1), SAMPLE_RATE)
-                advance(1)
-    table = cache.cuts.iloc[plan["source"]][["text"]].assign(
-        audio=names, speaker=[cuts[n]["speaker"] for n in plan["target"]]
-    )
-    run_folder.write_csv(folder / _LISTING, table)
-    is_base = source.stream in BASE_STREAMS
-    if (
-        not is_base
-        and EncoderSpec.parse(spec := f"{source.stream}={settings['spec']}").identity() != settings["encoder"]
-    ):
+    spec = f"{source.stream}={settings.get('spec')}"
+    if not is_base and EncoderSpec.parse(spec).identity() != settings["encoder"]:
         raise UserError(f"{settings['spec']} has changed since it was extracted. Restore it, or pass --no-conversion.")
+
+    plan = plan.assign(audio=[f"{row.source:08d}-{row.voice}.flac" for row in plan.itertuples()])
+    if missing := [row for row in plan.itertuples() if not (folder / row.audio).is_file()]:
+        _convert(cache, missing, folder, command, moved_to)
+    listing = {
+        "text": cache.cuts["text"].to_numpy()[plan["source"]],
+        "speaker": cache.cuts["speaker"].to_numpy()[plan["target"]],
+    }
+    run_folder.write_csv(folder / _LISTING, plan[["audio"]].assign(**listing))
     made = extract(
         folder / _LISTING,
         run,
@@ -99,3 +84,19 @@ def converted_run(
     if len(made) != len(plan):
         raise UserError(f"Some audio in {folder} is empty. Check --convert-with, and run again with --overwrite.")
     return run
+
+
+def _convert(cache: Cache, copies: list[Any], folder: Path, command: str | None, moved_to: PathLike | None) -> None:
+    opened = audio_of(cache, moved_to=moved_to)
+
+    def samples_of(row: int) -> Floats:
+        audio = opened(cut := cache.cuts.iloc[row])
+        return at_model_rate(audio.read(cut["start"], cut["end"])[:, cut["channel"]], audio.rate)
+
+    with progress("converting voices", len(copies)) as advance:
+        for copy in copies:
+            voice = samples_of(copy.target)[: _REFERENCE_SECONDS * SAMPLE_RATE]
+            samples = convert(samples_of(copy.source), voice, command)
+            with replacing(folder / copy.audio) as scratch:
+                soundfile.write(scratch, samples / max(np.abs(samples).max(), 1), SAMPLE_RATE)
+            advance(1)

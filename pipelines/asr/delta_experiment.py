@@ -44,7 +44,6 @@ def delta(
     *,
     cross_domain: Names = None,
     hours: Names | float | list[float] = None,
-    namesakes: bool = False,
     **options: Any,
 ) -> Tables:
     """Train and test every condition at each training size, and return the tables by name.
@@ -61,7 +60,6 @@ def delta(
     others = [Source.of_layer(Source.parse(cache, text).stream, b.layer) for text in listed(cross_domain)]
     for own in (b, *others):
         delta_streams.require_subtractable(whole, own, c)
-    delta_streams.require_unseen(whole, [e, b, c, *others], namesakes)
     if "tuned_on" not in cache.settings(e.stream):
         say(f"Warning: {e.stream} may not be fine-tuned. If so, a gain may only show that {b.stream} saw labels.")
 

@@ -56,22 +56,6 @@ def require_subtractable(experiment: Experiment, tuned: Source, pretrained: Sour
         )
 
 
-def require_unseen(experiment: Experiment, sources: Sequence[Source], namesakes: bool) -> None:
-    cache = experiment.cache
-    tested = set(cache.cuts["speaker"][cache.cuts[SPLIT] == TEST])
-    for stream in dict.fromkeys(source.stream for source in sources):
-        record = cache.settings(stream).get("tuned_on", {})
-        same_corpus = record.get("corpus_checksum") == cache.attributes["corpus_checksum"]
-        if (seen := sorted(tested.intersection(record.get("speakers", ())))) and (same_corpus or not namesakes):
-            raise UserError(
-                f"{stream} was fine-tuned on {counted(len(seen), 'test speaker')} of {cache.run} "
-                f"({', '.join(seen[:5])}), so its WER there would flatter it. Fine-tune it with the same corpus and "
-                "--speakers as this run, which holds the same speakers out."
-                + " If they are other people with the same names, pass --namesakes."
-                * (not same_corpus)
-            )
-
-
 def provenance(cache: Cache, stream: str) -> str:
     """Say which data a stream's model saw."""
     if not (record := cache.settings(stream).get("tuned_on")):

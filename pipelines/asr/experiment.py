@@ -19,7 +19,7 @@ from turnprobe.extract.corpus.partition import SPLIT, SPLITS, TEST, TRAIN, VALID
 from turnprobe.extract.corpus.tags import respell
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints
-from turnprobe.extract.layout import ASR
+from turnprobe.extract.layout import ASR, BASE_STREAMS
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.workers import Task, run_tasks
 from turnprobe.pipelines.console import counted, say
@@ -52,6 +52,7 @@ class Experiment:
     overwrite: bool
     device: str | None
     cores: int
+    namesakes: bool
     hours: float | None = None
 
     @classmethod
@@ -70,6 +71,7 @@ class Experiment:
         overwrite: bool = False,
         device: str | None = None,
         jobs: int | None = None,
+        namesakes: bool = False,
     ) -> "Experiment":
         if seeds > _MOST_SEEDS:
             raise UserError(f"--seeds is {seeds}. Give how many to train, up to {_MOST_SEEDS}.")
@@ -77,7 +79,21 @@ class Experiment:
         preset = checked_preset(preset, device, seeds=seeds, epochs=epochs, rate=rate, limit=limit)
         require_choice("protocol", protocol, PROTOCOLS)
         out = as_path(out).absolute() if out else folder
-        return cls(name, folder, out, preset, seeds, epochs, rate, limit, protocol, overwrite, device, job_count(jobs))
+        return cls(
+            name,
+            folder,
+            out,
+            preset,
+            seeds,
+            epochs,
+            rate,
+            limit,
+            protocol,
+            overwrite,
+            device,
+            job_count(jobs),
+            namesakes,
+        )
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Send workers the paths and settings, never the tables."""
@@ -146,7 +162,12 @@ class Experiment:
                 )
 
     def encoders(self) -> list[str]:
-        return [name for name in self.cache.streams() if name not in ("fbank", "prosody", "prosody-encoder")]
+        """Leave out the base streams, and any prosody encoder that `film` trained."""
+        return [
+            name
+            for name in self.cache.streams()
+            if name not in BASE_STREAMS and "agreement" not in self.cache.settings(name)
+        ]
 
     def summary(self) -> dict[str, Any]:
         speakers = self.cache.cuts["speaker"].to_numpy()
@@ -193,8 +214,22 @@ class Experiment:
         identities = {}
         for source in sources:
             self.cache.require_finished(source.stream, source.layer)
+            self._require_unseen(source.stream)
             identities[f"the stream {source.stream} of id"] = self.cache.settings(source.stream)["id"]
         return identities
+
+    def _require_unseen(self, stream: str) -> None:
+        cache, record = self.cache, self.cache.settings(stream).get("tuned_on", {})
+        seen = sorted(set(cache.cuts["speaker"][cache.cuts[SPLIT] == TEST]).intersection(record.get("speakers", ())))
+        same_corpus = record.get("corpus_checksum") == cache.attributes["corpus_checksum"]
+        if seen and (same_corpus or not self.namesakes):
+            raise UserError(
+                f"{stream} was fine-tuned on {counted(len(seen), 'test speaker')} of {cache.run} "
+                f"({', '.join(seen[:5])}), so its WER there would flatter it. Fine-tune it with the same corpus and "
+                "--speakers as this run, which holds the same speakers out."
+                + " If they are other people with the same names, pass --namesakes."
+                * (not same_corpus)
+            )
 
     def run_unfinished(self, tasks: Mapping[Path, Task], epochs: int) -> None:
         """Each task ends by writing the file that it is listed under."""
@@ -202,13 +237,16 @@ class Experiment:
         unfinished: Sequence[Task] = [task for path, task in tasks.items() if not path.is_file()]
         run_tasks(f"{self.name} trainings", unfinished, len(tasks), frames, self.device, self.cores)
 
+    def run_alone(self, task: Task) -> None:
+        run_tasks(self.name, [task], 1, 0, self.device, self.cores)
+
     def guard_out(self) -> None:
         if self.out.resolve() == self.run.resolve():
             return
         made_from = read_json(self.out / MANIFEST).get("extract", {}).get("cut_checksum")
         if made_from != self.cache.attributes["cut_checksum"]:
             if not self.overwrite:
-                run_folder.refuse_foreign([self.out / MANIFEST, *run_folder.output_paths(self.out)])
+                run_folder.refuse_foreign([self.out / MANIFEST, *run_folder.output_paths(self.out, ASR)])
             run_folder.remove_results(self.out)
             (self.out / MANIFEST).unlink(missing_ok=True)
 
@@ -225,13 +263,19 @@ def checked_preset(preset: str | None, device: str | None, **positive: float | N
     return preset
 
 
-def claim(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> None:
-    """Let work resume in `folder` only under the settings that began it. One that is new to it disagrees with none."""
+def disagrees(folder: Path, identity: Mapping[str, Any]) -> str | None:
+    """Return the first setting in which `folder` was begun otherwise. One that is new to it disagrees with none."""
     wanted, held = json.loads(json.dumps(identity)), read_json(folder / _CLAIM)
-    has_work = any(path.is_file() and path.name != _CLAIM for path in folder.rglob("*"))
+    return next((name for name in wanted if held.get(name, wanted[name]) != wanted[name]), None)
+
+
+def claim(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> None:
+    """Let work resume in `folder` only under the settings that began it."""
+    wanted, held = dict(identity), read_json(folder / _CLAIM)
+    has_work = any(path.is_file() and path.name != _CLAIM for path in folder.rglob("[!.]*"))
     if has_work and not held:
         raise UserError(f"{folder} holds other files. Move them away, or use --out.")
-    if differing := next((name for name in wanted if held.get(name, wanted[name]) != wanted[name]), None):
+    if differing := disagrees(folder, identity):
         if has_work and not overwrite:
             was, now = ("(the default)" if own[differing] is None else own[differing] for own in (held, wanted))
             raise UserError(

@@ -17,10 +17,11 @@ from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.experiment import Experiment, checked_preset
 from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, rows_that_fit
-from turnprobe.pipelines.asr.workers import Seat, run_tasks
+from turnprobe.pipelines.asr.workers import Seat
 from turnprobe.pipelines.console import say
+from turnprobe.pipelines.cut_plan import CutPlan
 from turnprobe.pipelines.encoder_specs import EncoderSpec
-from turnprobe.pipelines.extraction import cuts_identity, extract
+from turnprobe.pipelines.extraction import extract
 from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.run_folder import PathLike, as_path
 from turnprobe.pipelines.sources import Source
@@ -63,7 +64,8 @@ def finetune(
     count = _layer_count(top, config.num_hidden_layers, preset)
     corpus_options |= {"task": ASR, "skip_errors": skip_errors}
     asked = {"top": count, "hours": hours, "preset": preset, "epochs": epochs, "rate": rate, "seed": seed}
-    asked |= {"encoder": spec.identity(), **cuts_identity(corpus, **corpus_options)}
+    plan = CutPlan.read(corpus, **corpus_options)
+    asked |= {"encoder": spec.identity(), "corpus_checksum": plan.checksum, **plan.settings()}
     if not _is_finished(folder, asked, overwrite):
         work, layer = folder / _WORK, str(config.num_hidden_layers - count)
         options = _UNPADDED if config.model_type == "whisper" else {}
@@ -81,8 +83,8 @@ def finetune(
                 experiment, folder.name, seed, feed, rows_that_fit(experiment, feed), experiment.recipe(recipe)
             )
             record = {"asked": asked, "base": spec.source, "corpus": str(corpus), "options": options}
-            with experiment.working(feed.sources.values(), top=count, hours=hours):
-                run_tasks("finetune", [partial(_tune, trial, record, folder)], 1, 0, device, experiment.cores)
+            with experiment.working([], top=count, hours=hours):
+                experiment.run_alone(partial(_tune, trial, record, folder))
         say(f"{folder} is ready, as --encoder or for transformers.")
     shutil.rmtree(folder / _WORK, ignore_errors=True)
     return pd.DataFrame(read_record(str(folder))["wer"]).astype({"wer_before": float})

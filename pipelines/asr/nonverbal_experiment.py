@@ -67,6 +67,8 @@ def nonverbal(
     `options` are those of `Experiment.of`.
     """
     experiment = Experiment.of("nonverbal", run, **options)
+    if words_only:  # In a folder of its own, so that nothing which starts from it can replace it.
+        experiment = replace(experiment, name="nonverbal_words")
     experiment.require_utterances()
     tagged = Tagged.read(experiment, tags, ignore_tags, trains=not (score or words_only))
     if score:
@@ -139,6 +141,8 @@ def _model_settings(experiment: Experiment, tagged: Tagged, source: Source, earl
     faults = [f"reads {name} {settings[name]}, not {own}" for name, own in reads.items() if settings[name] != own]
     faults += [f"has no piece for {tag}" for tag in tagged.tags if tag not in settings["tags"]]
     faults += [f"has seen the test speaker {speaker}" for speaker in sorted(tested & set(described["speakers"]))]
+    if earlier.resolve().is_relative_to(experiment.folder.resolve()):
+        raise UserError(f"--start-from: {earlier} is among the models that this command trains. Give it an --out.")
     if faults:
         raise UserError(f"--start-from: {earlier} {faults[0]}. Train it on this input, with these tags and this split.")
     return settings

@@ -1,5 +1,6 @@
 """Phase 1 of `film`: training the prosody encoder, and caching its output as a stream."""
 
+import zlib
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,19 +10,20 @@ import numpy as np
 import torch
 
 from turnprobe.extract import cache_writer
+from turnprobe.extract.cache import Cache
 from turnprobe.extract.corpus.partition import SPLIT, TEST, in_dealing_order
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints, rng_for
-from turnprobe.extract.layout import ASR_BASE_RATES, LESSONS
-from turnprobe.pipelines.asr.experiment import Experiment, claim
+from turnprobe.extract.layout import ASR, ASR_BASE_RATES, LESSONS
+from turnprobe.pipelines.asr.experiment import Experiment, claim, disagrees
 from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, in_batches
 from turnprobe.pipelines.asr.saved_models import DESCRIPTION, PROSODY_ENCODER, build_model, load_model, save_model
-from turnprobe.pipelines.asr.workers import Seat, run_tasks
+from turnprobe.pipelines.asr.workers import Seat
 from turnprobe.pipelines.console import progress
 from turnprobe.pipelines.encoder_specs import EncoderSpec
 from turnprobe.pipelines.locks import stream_locked, working_in
-from turnprobe.pipelines.run_folder import MODELS, PathLike
+from turnprobe.pipelines.run_folder import MODELS, PathLike, as_path
 from turnprobe.pipelines.sources import Source
 from turnprobe.recognizers.batches import Batch
 from turnprobe.recognizers.prosody_encoder import DIMS, LESSON, RECIPES, agreement
@@ -37,32 +39,36 @@ _SOURCES = {LESSON: Source.of_layer(LESSONS, "0")}
 
 def prosody_stream(experiment: Experiment, trained_on: PathLike | None) -> tuple[Source, dict[str, float]]:
     """Train and cache what is missing. Return the stream, and its agreement on the experiment's test speakers."""
-    cache, folder = experiment.cache, experiment.run / MODELS / STREAM
-    teacher = replace(experiment, run=Experiment.of("film", trained_on or experiment.run, preset="small").run)
+    cache = experiment.cache
+    teacher = replace(
+        experiment, run=Cache.open(as_path(trained_on or cache.run)).require_task(ASR, "film").run.absolute()
+    )
     for own in (cache, teacher.cache):
         own.require_finished(LESSONS, "0")
-    with working_in(experiment.run), stream_locked(experiment.run, STREAM, wait=True):
-        identity = {
-            "the cuts of checksum": cache.attributes["cut_checksum"],
-            "--prosody-from the cuts of checksum": teacher.cache.attributes["cut_checksum"],
-        }
-        # An experiment sent to --out reuses the run's one prosody encoder, whatever its own preset.
-        if experiment.out == experiment.run or not (folder / DESCRIPTION).is_file():
-            identity |= {"--preset": experiment.preset, "--epochs": experiment.epochs, "--limit": experiment.limit}
+    identity = {
+        "the cuts of checksum": cache.attributes["cut_checksum"],
+        "--prosody-from the cuts of checksum": teacher.cache.attributes["cut_checksum"],
+        "--preset": experiment.preset,
+        "--epochs": experiment.epochs,
+        "--limit": experiment.limit,
+    }
+    # An experiment sent to --out leaves the run's own prosody encoder alone.
+    is_another = experiment.out != experiment.run and disagrees(experiment.run / MODELS / STREAM, identity)
+    name = STREAM + f"-{zlib.crc32(repr(identity).encode()):08x}" * bool(is_another)
+    folder = experiment.run / MODELS / name
+    with working_in(experiment.run), stream_locked(experiment.run, name, wait=True):
+        if cache.holds(name) and "agreement" not in cache.settings(name) and not experiment.overwrite:
+            raise UserError(f"{cache.run} already has a stream {name}. Use it with --add, or pass --overwrite.")
         claim(folder, identity, experiment.overwrite)
         if not (folder / DESCRIPTION).is_file():
             tested = set(cache.cuts["speaker"][cache.cuts[SPLIT] == TEST])
-            run_tasks(STREAM, [partial(_train, teacher, tested, folder)], 1, 0, experiment.device, experiment.cores)
-        spec = EncoderSpec.parse(f"{STREAM}={folder}")
-        if cache.holds(STREAM):
-            cache_writer.forget_damage(cache, STREAM)
-        held = cache.settings(STREAM) if cache.holds(STREAM) else {}
-        if held and "agreement" not in held and not experiment.overwrite:
-            raise UserError(f"{cache.run} already has a stream {STREAM}. Use it with --add, or pass --overwrite.")
-        if held.get("encoder") != spec.identity() or not cache.finished_layers(STREAM):
-            run_tasks(STREAM, [partial(_encode, experiment, spec)], 1, 0, experiment.device, experiment.cores)
-        cache_writer.update_stream(cache, STREAM, {"spec": spec.source})  # The run may have moved.
-    return Source(STREAM, STREAM, "0"), cache.settings(STREAM)["agreement"]
+            experiment.run_alone(partial(_train, teacher, tested, folder))
+        spec = EncoderSpec.parse(f"{name}={folder}")
+        is_cached = cache.holds(name) and cache.settings(name).get("encoder") == spec.identity()
+        if not is_cached or cache_writer.forget_damage(cache, name) or not cache.finished_layers(name):
+            experiment.run_alone(partial(_encode, experiment, spec))
+        cache_writer.update_stream(cache, name, {"spec": spec.source})  # The run may have moved.
+    return Source(name, name, "0"), cache.settings(name)["agreement"]
 
 
 @dataclass(frozen=True)
@@ -129,12 +135,12 @@ def _encode(experiment: Experiment, spec: EncoderSpec, seat: Seat) -> None:
         "frame_rates": {"0": _RATE},
         "agreement": agreement(model.predictions(batch) for _, batch in in_batches(feed, tested, seat.device)),
     }
-    if cache.holds(STREAM) and cache.settings(STREAM).get("encoder") == spec.identity():
-        settings["id"] = cache.settings(STREAM)["id"]  # Repairing it changes no frame.
-    cache_writer.create_stream(cache, STREAM, ["0"], settings)
-    cache_writer.create_layer(cache, STREAM, "0", DIMS, "float16")
-    writer, everything = cache_writer.LayerWriter(cache, STREAM, "0"), np.arange(len(cache.cuts))
-    with writer, progress(STREAM, len(everything)) as advance:
+    if cache.holds(spec.name) and cache.settings(spec.name).get("encoder") == spec.identity():
+        settings["id"] = cache.settings(spec.name)["id"]  # Repairing it changes no frame.
+    cache_writer.create_stream(cache, spec.name, ["0"], settings)
+    cache_writer.create_layer(cache, spec.name, "0", DIMS, "float16")
+    writer, everything = cache_writer.LayerWriter(cache, spec.name, "0"), np.arange(len(cache.cuts))
+    with writer, progress(spec.name, len(everything)) as advance:
         for group in np.array_split(everything, -(-len(everything) // 256)):
             for rows, batch in in_batches(feed, group, seat.device):
                 for row, frames, length in zip(rows, model(batch).cpu().numpy(), batch.lengths, strict=True):

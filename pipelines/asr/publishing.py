@@ -8,6 +8,7 @@ import pandas as pd
 from turnprobe.analysis.contrasts import Families, wer_tables
 from turnprobe.analysis.paired import DRAWS
 from turnprobe.analysis.tables import read_table
+from turnprobe.extract.layout import ASR
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.experiment import Experiment
@@ -15,7 +16,7 @@ from turnprobe.pipelines.asr.saved_models import DESCRIPTION
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.locks import locked, working_in
 from turnprobe.pipelines.reporting import write_report
-from turnprobe.pipelines.run_folder import ASR_TABLES, HYPOTHESES, MANIFEST, read_json
+from turnprobe.pipelines.run_folder import HYPOTHESES, MANIFEST, read_json
 
 if TYPE_CHECKING:
     from turnprobe.pipelines.asr.fitting import Trial
@@ -48,7 +49,7 @@ def publish(experiment: Experiment, tables: Mapping[str, pd.DataFrame], **descri
     """Write the tables and the report. Return the tables, each row led by the experiment's name."""
     out, name = experiment.out, experiment.name
     named = {key: table.assign(experiment=name)[["experiment", *table]] for key, table in tables.items()}
-    paths = {key: run_folder.table_paths(out)[key] for key in ASR_TABLES}
+    paths = run_folder.table_paths(out, ASR)
     with working_in(out), locked(out, "results", "writing results", wait=True):
         for key, path in paths.items():
             if (table := _merged(read_table(path) if path.is_file() else None, named.get(key), name)) is not None:
