@@ -57,8 +57,30 @@ def tag_tables(
                 summaries[condition, TAGGED_DECOYS] = fooled / decoys
         for place, tag in enumerate(tags):
             value, low, high = interval(drawn(f1[..., place], condition, tag).clip(0, 1), TAIL).values()
-            rows.append((condition, tag, precision[place], recall[place], value, support[place], low, high))
+            # F1 is 2J / (1 + J), where J is the share of hits among the utterances that have or draw the tag.
+            found = hits[0, :, place].mean()
+            least, most = (
+                2 * own / (1 + own) for own in _exact_bounds(found, said[0, :, place].mean() + support[place] - found)
+            )
+            rows.append(
+                (
+                    condition,
+                    tag,
+                    precision[place],
+                    recall[place],
+                    value,
+                    support[place],
+                    min(low, least),
+                    max(high, most),
+                )
+            )
 
+    means = []
+    for (condition, measure), own in summaries.items():
+        bounds = interval(drawn(own, condition, measure).clip(0, 1), TAIL)
+        if measure == TAGGED_DECOYS:
+            bounds["high"] = max(bounds["high"], _exact_bounds(bounds["value"] * decoy.sum(), decoy.sum())[1])
+        means.append({"condition": condition, "measure": measure, **bounds})
     contrasts = []
     for measure in (measure for measure, own in among.items() if own.any()):
         for first, second in pairs:
@@ -68,14 +90,18 @@ def tag_tables(
             )
     return {
         "tags": pd.DataFrame(rows, columns=["condition", "tag", "precision", "recall", "f1", "support", "low", "high"]),
-        "tag_summary": pd.DataFrame(
-            {"condition": name[0], "measure": name[1], **interval(drawn(own, *name).clip(0, 1), TAIL)}
-            for name, own in summaries.items()
-        ),
+        "tag_summary": pd.DataFrame(means),
         "tag_contrasts": with_holm(
             pd.DataFrame(contrasts, columns=["contrast", "value", "low", "high", "p", "family"])
         ),
     }
+
+
+def _exact_bounds(count: float, trials: float) -> tuple[float, float]:
+    """No interval is narrower than these. A bootstrap of all hits, or of none, would give a single point."""
+    from statsmodels.stats.proportion import proportion_confint
+
+    return proportion_confint(count, trials, 2 * TAIL, "wilson") if trials else (np.nan, np.nan)
 
 
 def _holds(texts: pd.Series, tags: Sequence[str]) -> Bools:
