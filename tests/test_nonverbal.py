@@ -206,7 +206,10 @@ def test_the_fbank_form_learns_words_and_tags(spliced, device, tmp_path, turnpro
     options = TINY | {"epochs": 40, "conversion": False, "out": tmp_path, "device": device}
     tables = pipelines.nonverbal(spliced, input="fbank", **options)
     # Two minutes of speech carry over to few new voices, so it is checked on voices that it knows.
-    known, model = Cache.open(spliced).cuts.query("split == 'train'")[::3], tmp_path / "models/nonverbal/no_conversion-seed0"
+    known, model = (
+        Cache.open(spliced).cuts.query("split == 'train'")[::3],
+        tmp_path / "models/nonverbal/no_conversion-seed0",
+    )
     written = pipelines.transcribe(model, [spliced / f"spliced/{cut}.flac" for cut in known["cut"]])["text"]
     assert wer(known["text"], written) < 40
     assert (known["text"].str.findall("<.*?>").to_numpy() == written.str.findall("<.*?>").to_numpy()).mean() > 0.85

@@ -1,8 +1,6 @@
 """What the ASR experiments share: their options, their utterances, and a folder that keeps finished trainings."""
 
-import json
 import math
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -21,6 +19,7 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints
 from turnprobe.extract.layout import ASR, BASE_STREAMS
 from turnprobe.pipelines import run_folder
+from turnprobe.pipelines.asr.claims import claim
 from turnprobe.pipelines.asr.workers import Task, run_tasks
 from turnprobe.pipelines.console import counted, say
 from turnprobe.pipelines.locks import working_in
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
 PRESETS = ("paper", "small")
 PROTOCOLS = ("strict", "paper")
 
-_CLAIM = "experiment.json"
 _MOST_SEEDS = 100
 
 
@@ -79,21 +77,8 @@ class Experiment:
         preset = checked_preset(preset, device, seeds=seeds, epochs=epochs, rate=rate, limit=limit)
         require_choice("protocol", protocol, PROTOCOLS)
         out = as_path(out).absolute() if out else folder
-        return cls(
-            name,
-            folder,
-            out,
-            preset,
-            seeds,
-            epochs,
-            rate,
-            limit,
-            protocol,
-            overwrite,
-            device,
-            job_count(jobs),
-            namesakes,
-        )
+        sizes = (preset, seeds, epochs, rate, limit)
+        return cls(name, folder, out, *sizes, protocol, overwrite, device, job_count(jobs), namesakes)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Send workers the paths and settings, never the tables."""
@@ -223,12 +208,11 @@ class Experiment:
         seen = sorted(set(cache.cuts["speaker"][cache.cuts[SPLIT] == TEST]).intersection(record.get("speakers", ())))
         same_corpus = record.get("corpus_checksum") == cache.attributes["corpus_checksum"]
         if seen and (same_corpus or not self.namesakes):
+            remedy = "" if same_corpus else " If they are other people with the same names, pass --namesakes."
             raise UserError(
                 f"{stream} was fine-tuned on {counted(len(seen), 'test speaker')} of {cache.run} "
                 f"({', '.join(seen[:5])}), so its WER there would flatter it. Fine-tune it with the same corpus and "
-                "--speakers as this run, which holds the same speakers out."
-                + " If they are other people with the same names, pass --namesakes."
-                * (not same_corpus)
+                "--speakers as this run, which holds the same speakers out." + remedy
             )
 
     def run_unfinished(self, tasks: Mapping[Path, Task], epochs: int) -> None:
@@ -261,27 +245,3 @@ def checked_preset(preset: str | None, device: str | None, **positive: float | N
     on_cpu = choose_device(device).type == "cpu"
     require_choice("preset", preset := preset or ("small" if on_cpu else "paper"), PRESETS)
     return preset
-
-
-def disagrees(folder: Path, identity: Mapping[str, Any]) -> str | None:
-    """Return the first setting in which `folder` was begun otherwise. One that is new to it disagrees with none."""
-    wanted, held = json.loads(json.dumps(identity)), read_json(folder / _CLAIM)
-    return next((name for name in wanted if held.get(name, wanted[name]) != wanted[name]), None)
-
-
-def claim(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> None:
-    """Let work resume in `folder` only under the settings that began it."""
-    wanted, held = dict(identity), read_json(folder / _CLAIM)
-    has_work = any(path.is_file() and path.name != _CLAIM for path in folder.rglob("[!.]*"))
-    if has_work and not held:
-        raise UserError(f"{folder} holds other files. Move them away, or use --out.")
-    if differing := disagrees(folder, identity):
-        if has_work and not overwrite:
-            was, now = ("(the default)" if own[differing] is None else own[differing] for own in (held, wanted))
-            raise UserError(
-                f"{folder} holds trainings made with {differing} {was}, and this command has {now}. "
-                "Send these to another folder with --out, or replace those with --overwrite."
-            )
-        for path in (path for path in folder.iterdir() if path.name != _CLAIM):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-    run_folder.write_json(folder / _CLAIM, held | wanted)

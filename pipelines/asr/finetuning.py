@@ -83,7 +83,7 @@ def finetune(
                 experiment, folder.name, seed, feed, rows_that_fit(experiment, feed), experiment.recipe(recipe)
             )
             record = {"asked": asked, "base": spec.source, "corpus": str(corpus), "options": options}
-            with experiment.working([], top=count, hours=hours):
+            with experiment.working([], encoder=asked["encoder"], top=count, hours=hours):
                 experiment.run_alone(partial(_tune, trial, record, folder))
         say(f"{folder} is ready, as --encoder or for transformers.")
     shutil.rmtree(folder / _WORK, ignore_errors=True)

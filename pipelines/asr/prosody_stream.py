@@ -15,7 +15,8 @@ from turnprobe.extract.corpus.partition import SPLIT, TEST, in_dealing_order
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints, rng_for
 from turnprobe.extract.layout import ASR, ASR_BASE_RATES, LESSONS
-from turnprobe.pipelines.asr.experiment import Experiment, claim, disagrees
+from turnprobe.pipelines.asr.claims import claim, disagrees
+from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, in_batches
 from turnprobe.pipelines.asr.saved_models import DESCRIPTION, PROSODY_ENCODER, build_model, load_model, save_model
