@@ -149,6 +149,6 @@ def _tag_scores(results: Results, experiment: str) -> Summary | None:
     for condition, own in rows.groupby("condition", sort=False):
         cells = {f"{row.tag} ({row.support})": f"{row.f1:.2f}" if row.support else "-" for row in own.itertuples()}
         for _, row in results.rows("tag_summary", experiment=experiment, condition=condition).iterrows():
-            cells[_MEASURES[row["measure"]]] = with_interval(row, 3 if row["measure"] == "tagged_decoys" else 2, "")
+            cells[_MEASURES[row["measure"]]] = with_interval(row, 2, "")
         table.append({"condition": condition} | cells)
     return Summary("Sentence-level F1 by tag, with each tag's test utterances in brackets.", pd.DataFrame(table))

@@ -113,7 +113,7 @@ def claim_folder(study: Study, overwrite: bool) -> None:
         if any(study.parts.folder.glob("[!.]*")):
             raise UserError(f"{study.parts.folder} holds other files. Give --out another folder.")
         if not overwrite:
-            run_folder.refuse_foreign([study.folder / MANIFEST, *run_folder.output_paths(study.folder)])
+            run_folder.refuse_foreign([study.folder / MANIFEST, *run_folder.output_paths(study.folder, TURNS)])
     if (differing := [name for name in held if held[name] != wanted[name]]) and study.parts.finished():
         if not overwrite:
             name = differing[0]

@@ -1,5 +1,6 @@
 """Character CTC: its alphabet, its loss and greedy decoding."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,6 +12,7 @@ from torch.nn import functional
 from turnprobe.recognizers.batches import Batch
 
 _LETTERS = " 'abcdefghijklmnopqrstuvwxyz"
+_FIRST_BLANK_ODDS = 1.5
 _OUTPUTS_IN = 8  # Half-precision matrix units want a multiple of this.
 
 
@@ -29,6 +31,17 @@ def alphabet_of(texts: Iterable[str]) -> list[str]:
 def frames_needed(text: str) -> int:
     """A doubled letter needs a blank between its two."""
     return len(text) + sum(first == second for first, second in pairwise(text))
+
+
+def linear_head(dims: int, symbols: int) -> nn.Linear:
+    """Return a head that starts out writing mostly blanks, whatever it reads.
+
+    From random weights, a lone linear layer often gives the silence between letters to some letter, and stays there.
+    """
+    head = nn.Linear(dims, symbols)
+    head.weight.data.zero_()
+    head.bias.data.zero_()[0] = math.log(_FIRST_BLANK_ODDS * (symbols - 1))
+    return head
 
 
 class CtcRecognizer(nn.Module):

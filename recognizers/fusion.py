@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from turnprobe.recognizers.batches import Batch, Inputs
-from turnprobe.recognizers.ctc import CtcRecognizer
+from turnprobe.recognizers.ctc import CtcRecognizer, linear_head
 from turnprobe.recognizers.layers import Standardiser
 from turnprobe.recognizers.training import Recipe
 
@@ -97,7 +97,7 @@ class FusionRecognizer(CtcRecognizer):
         self.standardisers = nn.ModuleList(Standardiser(own) for own in dims)
         self.fusion = FUSIONS[fusion](*dims) if fusion else None
         width: Any = self.fusion.dims if self.fusion else dims[0]
-        self.norm, self.output = nn.LayerNorm(width), nn.Linear(width, len(alphabet))
+        self.norm, self.output = nn.LayerNorm(width), linear_head(width, len(alphabet))
 
     def calibrate(self, cuts: Sequence[Inputs]) -> None:
         for standardiser, own in zip(self.standardisers, zip(*map(self._raw, cuts), strict=True), strict=True):

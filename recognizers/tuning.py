@@ -14,7 +14,7 @@ from turnprobe.extract.encoders.loading import load_config, load_pretrained
 from turnprobe.extract.encoders.tuning_record import read_record
 from turnprobe.extract.errors import UserError
 from turnprobe.recognizers.batches import Batch
-from turnprobe.recognizers.ctc import CtcRecognizer, alphabet_of
+from turnprobe.recognizers.ctc import CtcRecognizer, alphabet_of, linear_head
 from turnprobe.recognizers.training import Recipe
 
 BELOW = "below"  # the input
@@ -57,7 +57,7 @@ class TunedEncoder(CtcRecognizer):
         )
         # In a list, torch does not count it as part of this model: checkpoints hold only what learns.
         self._whole = [whole.eval().requires_grad_(False)]
-        self.head = nn.Linear(config.hidden_size, len(self.alphabet))
+        self.head = (nn.Linear if top else linear_head)(config.hidden_size, len(self.alphabet))
         # A new head has far to go at a rate that suits the layers, so it learns through a gain.
         self._gain = 1.0 if has_head else _NEW_HEAD_GAIN
         if has_head:
@@ -66,6 +66,7 @@ class TunedEncoder(CtcRecognizer):
             )
         else:
             self.head.weight.data /= self._gain
+            self.head.bias.data /= 1 if top else self._gain
         has_final_norm = is_whisper or "StableLayerNorm" in type(self._encoder).__name__
         # Whisper's last layer is cached after its final norm.
         self.final_norm = self._encoder.layer_norm if has_final_norm and (top or not is_whisper) else nn.Identity()

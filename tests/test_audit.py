@@ -157,7 +157,7 @@ def test_the_audit_says_its_cost_follows_a_moved_corpus_and_redoes_a_replaced_st
     corpus, run = shutil.copytree(calls, tmp_path / "corpus"), tmp_path / "run"
     pipelines.extract(corpus, run, f"{PLANTED}Peeker", limit=12)
     corpus = corpus.rename(tmp_path / "moved")
-    with pytest.raises(UserError, match="--corpus"):
+    with pytest.raises(UserError, match="--audio-root"):
         pipelines.audit(run)
     assert pipelines.audit(run, corpus=corpus)["value"].max() == approx(210, abs=2)
     assert "times the work of extracting it" in capsys.readouterr().err

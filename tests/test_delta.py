@@ -55,6 +55,7 @@ def test_a_head_sees_only_the_difference_and_no_padding(fusion):
     model = build_model(
         "fusion", {"alphabet": alphabet_of([]), "dims": [4, 6], "fusion": fusion, "subtracts": True}
     ).eval()
+    model.output.weight.data.normal_()
     cuts = [
         {"reference": torch.randn(n, 4), "tuned": torch.randn(n, 6), "pretrained": torch.randn(n, 6)} for n in (5, 30)
     ]
@@ -123,6 +124,7 @@ def test_the_top_layers_on_a_cached_layer_are_the_whole_model(kind, top, tmp_pat
 
     source, options = str(save_random_model(kind, tmp_path)), Options({"window": 0.02})
     encoder, model = load_encoder(source, options)[0], TunedEncoder(source, ["abc"], top).eval()
+    model.head.weight.data.normal_(0, 0.02)
     clips = [np.random.default_rng(n).normal(0, 0.1, n).astype(np.float32) for n in (6400, 16_000)]
     with torch.inference_mode():
         states = [encoder.reference(clip) for clip in clips]

@@ -32,10 +32,15 @@ def run(extracted, tmp_path):
     return shutil.copytree(extracted, tmp_path / "run")
 
 
+def heed_ctrl_c():
+    """A job started in the background inherits an order to ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def stopped(arguments, run, once, how):
     """Send a signal as soon as a file appears."""
     with subprocess.Popen(
-        [TURNPROBE, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        [TURNPROBE, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
     ) as command:
         while not any(run.glob(once)) and command.poll() is None:
             time.sleep(0.002)

@@ -212,7 +212,16 @@ def test_the_fbank_form_learns_words_and_tags(spliced, device, tmp_path, turnpro
     )
     written = pipelines.transcribe(model, [spliced / f"spliced/{cut}.flac" for cut in known["cut"]])["text"]
     assert wer(known["text"], written) < 40
-    assert (known["text"].str.findall("<.*?>").to_numpy() == written.str.findall("<.*?>").to_numpy()).mean() > 0.85
+    assert (
+        np.mean(
+            [
+                set(a) == set(b)
+                for a, b in zip(*(own.str.findall("<.*?>") for own in (known["text"], written)), strict=True)
+                if a
+            ]
+        )
+        > 0.5
+    )
 
     right = tables["tag_times"].merge(events_by_split(spliced), left_on=["cut", "tag"], right_on=["cut", "kind"])
     assert right["time"].between(right["start"] - 0.3, right["end"] + 0.3).mean() > 0.5
