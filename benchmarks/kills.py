@@ -1,5 +1,6 @@
 """Kill `extract` and `probe` at random moments, and compare what they end with against an undisturbed run."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,8 @@ from turnprobe.extract.frames import rng_for
 
 TURNPROBE = Path(sys.executable).with_name("turnprobe")
 
+_KILLS_EACH = 10
+
 
 def run_whole(arguments: list) -> float:
     began = time.monotonic()
@@ -22,16 +25,12 @@ def run_whole(arguments: list) -> float:
     return time.monotonic() - began
 
 
-def run_killed(arguments: list, kills: int, longest_seconds: float) -> int:
-    """Start the command again after each kill, then let it finish. Return how many kills met it still running."""
-    landed = 0
-    for seconds in rng_for(arguments[0]).uniform(0.1, 1, kills) * longest_seconds:
-        try:
-            subprocess.run([TURNPROBE, *map(str, arguments)], check=True, capture_output=True, timeout=seconds)
-        except subprocess.TimeoutExpired:
-            landed += 1
-    run_whole(arguments)
-    return landed
+def killed_after(arguments: list, seconds: float) -> bool:
+    try:
+        subprocess.run([TURNPROBE, *map(str, arguments)], check=True, capture_output=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        return True
+    return False
 
 
 def assert_same_run(found: Path, expected: Path) -> None:
@@ -47,25 +46,22 @@ def assert_same_run(found: Path, expected: Path) -> None:
 
 
 def main() -> None:
+    """Each run is killed and started again until it finishes, and new runs follow until enough kills have landed."""
+    encoder = ["--encoder", "openai/whisper-tiny", "--encoder-option", "window=10", "--layers", "2", "--limit", 300]
+    commands = {"extract": lambda run: ["extract", corpus(), run, *encoder], "probe": lambda run: ["probe", run]}
     with tempfile.TemporaryDirectory() as scratch:
-        whole, killed = Path(scratch) / "whole", Path(scratch) / "killed"
-        encoder = [
-            "--encoder",
-            "openai/whisper-tiny",
-            "--encoder-option",
-            "window=10",
-            "--layers",
-            "0,2",
-            "--limit",
-            600,
-        ]
-        for command, share in (
-            (lambda run: ["extract", corpus(), run, *encoder], 0.55),
-            (lambda run: ["probe", run], 0.2),
-        ):
-            landed = run_killed(command(killed), 10, share * run_whole(command(whole)))
-            assert_same_run(killed, whole)
-            print(f"{command(killed)[0]}: killed {landed} times, and the results are identical.", flush=True)
+        whole, before = Path(scratch) / "whole", Path(scratch) / "before"
+        before.mkdir()
+        for name, command in commands.items():
+            seconds, rng, kills = run_whole(command(whole)), rng_for(name), 0
+            while kills < _KILLS_EACH:
+                run = shutil.copytree(before, Path(scratch) / f"{name}{kills}", dirs_exist_ok=True)
+                while kills < _KILLS_EACH and killed_after(command(run), rng.uniform(0.1, 0.8) * seconds):
+                    kills += 1
+                run_whole(command(run))
+                assert_same_run(run, whole)
+            print(f"{name}: killed {kills} times, and the results are identical.", flush=True)
+            shutil.copytree(whole, before, dirs_exist_ok=True)
 
 
 if __name__ == "__main__":
