@@ -21,7 +21,7 @@ def coverage(speakers: int, seed_effect: float, corpora: int, draws: int) -> dic
         for protocol in covered:
             drawn = over_seeds(100 * sums[:, :-1] / sums[:, -1:], speakers, protocol, rng)
             low, high = np.quantile(drawn[1:], [0.025, 0.975])
-            covered[protocol] += low <= _TRUE_POINTS <= high
+            covered[protocol] += bool(low <= _TRUE_POINTS <= high)
     return {protocol: count / corpora for protocol, count in covered.items()}
 
 

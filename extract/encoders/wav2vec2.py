@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
@@ -37,7 +38,8 @@ class Wav2Vec2:
         self.fragile_parts: tuple[str, ...] = () if self._reads_mel else (FRONT_END,)
         for module in model.modules():
             if parametrize.is_parametrized(module, "weight"):
-                parametrize.remove_parametrizations(module, "weight")
+                with threadpool_limits(1):  # The weight's norm would round differently for each number of threads.
+                    parametrize.remove_parametrizations(module, "weight")
         later = [] if self._reads_mel else model.feature_extractor.conv_layers[1:]
         for layer in later:
             layer.conv.weight.data = layer.conv.weight.mT.contiguous().mT  # Channels last is twice as fast.
