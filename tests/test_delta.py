@@ -229,3 +229,14 @@ def test_whisper_is_tuned_in_its_top_layers_only_and_loads_anywhere(calls, devic
     with pytest.raises(UserError, match="has no CTC head"):
         pipelines.transcribe(original, calls / "call00.flac")
     assert len(pipelines.transcribe(folder, calls / "call00.flac", device=device)) == 2
+
+
+def test_film_takes_hubert_the_prosody_bank_and_a_prosody_encoder_from_an_untranscribed_run(
+    papers_set_up, calls, tmp_path
+):
+    run, options = shutil.copytree(papers_set_up / "run", tmp_path / "run"), QUICK | {"seeds": 1, "epochs": 1}
+    assert set(pipelines.film(run, encoder="hubert", add="prosody/pitch", **options)["rho"]["layer"]) == {"1", "2"}
+
+    pipelines.extract(calls / "call00.rttm", tmp_path / "one call", task="asr")
+    pipelines.film(run, encoder="hubert", prosody_from=tmp_path / "one call", overwrite=True, **options)
+    assert json.loads((run / "models/prosody-encoder/model.json").read_text())["speakers"] == ["agent", "caller"]

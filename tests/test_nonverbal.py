@@ -184,7 +184,7 @@ def test_stage_2_starts_from_the_trained_any_sound(ablated):
 
 def test_sweeps_add_their_conditions_beside_the_rest(ablated, tmp_path):
     run = shutil.copytree(ablated[0], tmp_path / "run")
-    tables = pipelines.nonverbal(run, sweep="conversion", **TINY)
+    tables = pipelines.nonverbal(run, sweep="conversion,rare,scaffold", **TINY)
     cries = tables["tag_counts"].query("tag == '<cry>'").set_index("condition")
     growth = cries["after"] / cries["before"]
     assert growth[["voices_1", "no_balance+voices_1", "no_balance+no_conversion", "no_curriculum"]].tolist() == [
@@ -193,6 +193,7 @@ def test_sweeps_add_their_conditions_beside_the_rest(ablated, tmp_path):
         1,
         9,
     ]
+    assert {"rare_25", "rare_50", "scaffold_breath"} <= set(growth.index)
     course, halved = ablated[2][0][0], Variant().swept("rare", [], 2)[1]
     rarest = [
         sum(course.tagged.rare[0] in course.tags_of[row] for row in course.natural_rows(own))
