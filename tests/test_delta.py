@@ -239,4 +239,7 @@ def test_film_takes_hubert_the_prosody_bank_and_a_prosody_encoder_from_an_untran
 
     pipelines.extract(calls / "call00.rttm", tmp_path / "one call", task="asr")
     pipelines.film(run, encoder="hubert", prosody_from=tmp_path / "one call", overwrite=True, **options)
-    assert json.loads((run / "models/prosody-encoder/model.json").read_text())["speakers"] == ["agent", "caller"]
+    assert json.loads((run / "models/prosody-encoder/model.json").read_text())["speakers"] == [
+        "call00:agent",
+        "call00:caller",
+    ]
