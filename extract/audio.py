@@ -65,6 +65,10 @@ class Audio:
         last = self.samples if end is None else min(sample_at(end, self.rate), self.samples)
         return self._read(min(max(sample_at(start, self.rate), 0), last), last)
 
+    def read_cut(self, start: float, end: float, channel: int) -> Floats:
+        """Return one channel at 16 kHz."""
+        return at_model_rate(self.read(start, end)[:, channel], self.rate)
+
     def _read(self, first: int, last: int) -> Floats:
         if self.in_container:
             samples, is_lossy = containers.read_samples(self.path, first, last), True

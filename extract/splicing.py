@@ -171,8 +171,7 @@ def _pasted(splice: Splice, recordings: Mapping[str, Audio], rng: Generator) -> 
 
 
 def _read(cut: Cut, recordings: Mapping[str, Audio]) -> Floats:
-    audio = recordings[cut.recording]
-    return at_model_rate(audio.read(cut.start, cut.end)[:, cut.channel], audio.rate)
+    return recordings[cut.recording].read_cut(cut.start, cut.end, cut.channel)
 
 
 def _speech(samples: Floats) -> tuple[int, int]:

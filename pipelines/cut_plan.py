@@ -1,6 +1,5 @@
 """Which cuts a cache is for: starting one, and telling whether an existing one agrees."""
 
-import zlib
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +21,7 @@ from turnprobe.pipelines.corpus_card import CARD
 from turnprobe.pipelines.cutting import CorpusOptions, take_cuts
 from turnprobe.pipelines.options import Names
 from turnprobe.pipelines.run_audio import corpus_checksum
-from turnprobe.pipelines.run_folder import PathLike, as_path
+from turnprobe.pipelines.run_folder import PathLike, as_path, checksum_of
 from turnprobe.pipelines.spliced import EVENTS_FILE, SPLICED, Events
 
 _START_AFRESH = "Use another run folder, or pass --overwrite to replace"
@@ -63,7 +62,7 @@ class CutPlan:
         """Return every option that decides the cuts, with a file as its checksum."""
         values = asdict(self.options.cutting)
         files = {"metadata": self.options.metadata, "speakers": self.options.cutting.speakers}
-        values |= {name: own and f"of checksum {zlib.crc32(repr(own).encode()):08x}" for name, own in files.items()}
+        values |= {name: own and f"of checksum {checksum_of(own)}" for name, own in files.items()}
         rules, task = values.pop("rules"), values.pop("task")
         values = rules | values | {"longest": None} if task == TURNS else values
         return {"task": task} | values | asdict(self.pitch) | {"events": self.sounds and self.sounds.checksum()}

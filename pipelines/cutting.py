@@ -8,7 +8,6 @@ from typing import Any, get_args
 import pandas as pd
 import soundfile
 
-from turnprobe.extract.audio import at_model_rate
 from turnprobe.extract.corpus.choosing import safe_name
 from turnprobe.extract.corpus.cuts import CUT_COLUMNS, CutSettings, Cutter, Snap, cut_table
 from turnprobe.extract.corpus.formats.turn_files import audio_cell, write_textgrid
@@ -130,6 +129,5 @@ def _write_audio(corpus: Corpus, taken: list[Cut], folder: Path) -> None:
         raise UserError(f"{clash} is the corpus's own audio. Give --audio another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     for cut, path in zip(taken, paths, strict=True):
-        audio = files[cut.recording]
-        samples = at_model_rate(audio.read(cut.start, cut.end)[:, cut.channel], audio.rate)
+        samples = files[cut.recording].read_cut(cut.start, cut.end, cut.channel)
         soundfile.write(path, samples, SAMPLE_RATE, subtype="FLOAT")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from turnprobe.extract.audio import file_signature
 from turnprobe.extract.cache import check_stream_name
 from turnprobe.extract.errors import UserError
-from turnprobe.pipelines.run_folder import PathLike, as_path
+from turnprobe.pipelines.run_folder import PathLike, as_path, checksum_of, one_or_more
 
 if TYPE_CHECKING:
     from turnprobe.extract.encoders.protocol import Encoder, Options
@@ -67,7 +66,7 @@ class EncoderSpec:
             return self.source
         inside = (own for own in path.glob("*") if own.suffix in _MODEL_SUFFIXES or own.name in _MODEL_SETTINGS)
         signatures = sorted(map(file_signature, [path] if path.is_file() else inside))
-        return f"{self.kind}local files of checksum {zlib.crc32(repr(signatures).encode()):08x}"
+        return f"{self.kind}local files of checksum {checksum_of(signatures)}"
 
 
 def parse_options(options: Mapping[str, Any] | Iterable[str] | str | None) -> dict[str, Any]:
@@ -87,9 +86,8 @@ def parse_options(options: Mapping[str, Any] | Iterable[str] | str | None) -> di
 
 
 def parse_specs(specs: PathLike | Iterable[PathLike]) -> list[EncoderSpec]:
-    given = specs if isinstance(specs, Iterable) and not isinstance(specs, str) else [specs]
     by_name: dict[str, EncoderSpec] = {}
-    for spec in map(EncoderSpec.parse, given):
+    for spec in map(EncoderSpec.parse, one_or_more(specs)):
         if (first := by_name.setdefault(spec.name.casefold(), spec)) != spec:
             raise UserError(
                 f"{first.source} and {spec.source} would both be named {spec.name}. Name one, as in NAME=SPEC."

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import shutil
+import zlib
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
@@ -43,6 +44,15 @@ _FORMULA_START = r"^(?=[=+@\t\r-])"
 
 def as_path(path: PathLike) -> Path:
     return Path(path).expanduser()
+
+
+def one_or_more(paths: PathLike | Iterable[PathLike]) -> Iterable[PathLike]:
+    return paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+
+
+def checksum_of(value: object) -> str:
+    """Name settings or contents briefly. Run folders keep these, so how they are made must not change."""
+    return f"{zlib.crc32(repr(value).encode()):08x}"
 
 
 def write_json(path: Path, content: object) -> None:

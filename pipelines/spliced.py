@@ -1,7 +1,6 @@
 """`extract --events`: a run whose audio is its corpus's utterances with sounds spliced in."""
 
 import math
-import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.console import progress, say
 from turnprobe.pipelines.options import Names, listed
+from turnprobe.pipelines.run_folder import checksum_of
 
 SPLICED, EVENTS_FILE = "spliced", "events.parquet"
 
@@ -55,7 +55,7 @@ class Events:
 
     def checksum(self) -> str:
         contents = [(sound.name, sound.tag, sound.speaker, file_signature(sound.audio.path)) for sound in self.sounds]
-        return f"of checksum {zlib.crc32(repr((contents, self.shares)).encode()):08x}"
+        return f"of checksum {checksum_of((contents, self.shares))}"
 
     def splice(self, run: Path, corpus: Corpus, cuts: list[Cut], cores: int) -> list[Cut]:
         """Write every utterance to the run, with the table of what went in where, and return them as cuts."""

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import soundfile
 
-from turnprobe.extract.audio import at_model_rate
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.corpus.model import LONGEST_CLIP_SECONDS
 from turnprobe.extract.corpus.partition import TRAIN
@@ -90,8 +89,8 @@ def _convert(cache: Cache, copies: list[Any], folder: Path, command: str | None,
     opened = audio_of(cache, moved_to=moved_to)
 
     def samples_of(row: int) -> Floats:
-        audio = opened(cut := cache.cuts.iloc[row])
-        return at_model_rate(audio.read(cut["start"], cut["end"])[:, cut["channel"]], audio.rate)
+        cut = cache.cuts.iloc[row]
+        return opened(cut).read_cut(cut["start"], cut["end"], cut["channel"])
 
     with progress("converting voices", len(copies)) as advance:
         for copy in copies:

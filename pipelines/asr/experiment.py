@@ -154,6 +154,10 @@ class Experiment:
             if name not in BASE_STREAMS and "agreement" not in self.cache.settings(name)
         ]
 
+    def seen_speakers(self) -> set[str]:
+        """Return those whom a model trains or stops on."""
+        return set(self.cache.cuts["speaker"].iloc[[*self.rows(TRAIN), *self.rows(VALIDATION)]])
+
     def summary(self) -> dict[str, Any]:
         speakers = self.cache.cuts["speaker"].to_numpy()
         splits = {
@@ -187,7 +191,7 @@ class Experiment:
                 for split, own in sizes.items()
             )
             say(f"{self.name}, preset {self.preset}: {'; '.join(told)}.")
-            if shared := set(sizes[TEST]["speakers"]) & {*sizes[TRAIN]["speakers"], *sizes[VALIDATION]["speakers"]}:
+            if shared := set(sizes[TEST]["speakers"]) & self.seen_speakers():
                 say(f"Warning: the corpus's own split trains on {counted(len(shared), 'test speaker')}.")
             yield
 

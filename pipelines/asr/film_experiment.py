@@ -19,7 +19,7 @@ from turnprobe.pipelines.asr.publishing import Tables, joined, notes_of, publish
 from turnprobe.pipelines.asr.saved_models import build_model
 from turnprobe.pipelines.asr.workers import Seat
 from turnprobe.pipelines.options import Names, listed
-from turnprobe.pipelines.run_folder import PathLike
+from turnprobe.pipelines.run_folder import PathLike, one_or_more
 from turnprobe.pipelines.sources import Source
 from turnprobe.recognizers.batches import partners
 from turnprobe.recognizers.ctc import alphabet_of
@@ -53,8 +53,7 @@ def film(
 
     `options` are those of `Experiment.of`.
     """
-    given = runs if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
-    experiments = list(dict.fromkeys(Experiment.of("film", run, **options) for run in given))
+    experiments = list(dict.fromkeys(Experiment.of("film", run, **options) for run in one_or_more(runs)))
     if len({experiment.out for experiment in experiments}) < len(experiments):
         raise UserError("--out holds the results of one run. Leave it out, or give one run.")
     if add and prosody_from:

@@ -122,7 +122,7 @@ def _tune(trial: Trial, record: dict[str, Any], folder: Path, seat: Seat) -> Non
     after = [trial.wer_of(model, split, seat) for split in held_out]
 
     splits, earlier = experiment.summary()["splits"], read_record(record["base"])
-    seen = {*splits[TRAIN]["speakers"], *splits[VALIDATION]["speakers"], *earlier.get("speakers", ())}
+    seen = {*experiment.seen_speakers(), *earlier.get("speakers", ())}
     record = record | {
         "corpus_checksum": record["asked"]["corpus_checksum"],
         "hours": splits[TRAIN]["hours"],

@@ -138,13 +138,7 @@ class Trial:
             "best_epoch": history.best_epoch,
         }
         inputs = describe_inputs(self.experiment.cache, self.feed.sources, self.folder)
-        seen = sorted(
-            set(
-                self.experiment.cache.cuts["speaker"].iloc[
-                    [*self.experiment.rows(TRAIN), *self.experiment.rows(VALIDATION)]
-                ]
-            )
-        )
+        seen = sorted(self.experiment.seen_speakers())
         save_model(self.folder, model, kind, settings, training=how, speakers=seen, **inputs, **more)
 
     def finish(self, found: Mapping[str, Sequence[Hypothesis]], references: Sequence[str] | None = None) -> None:

@@ -1,7 +1,6 @@
 """Labels for the frame loss: phones where there are alignments, or else speech and silence, with SPN for the sounds."""
 
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from turnprobe.extract.frames import Ints
 from turnprobe.extract.splicing import DECOYS
 from turnprobe.extract.stored_layer import StoredLayer
 from turnprobe.pipelines.console import counted, say
+from turnprobe.pipelines.run_folder import checksum_of
 from turnprobe.pipelines.spliced import events_of
 from turnprobe.recognizers.transducer import UNKNOWN
 
@@ -44,7 +44,7 @@ class FrameLabels:
         return cls(cache.run.absolute(), classes, phones, sounds)
 
     def checksum(self) -> str | None:
-        return f"of checksum {zlib.crc32(repr(self.phones).encode()):08x}" if self.phones else None
+        return f"of checksum {checksum_of(self.phones)}" if self.phones else None
 
     @cached_property
     def _bank(self) -> tuple[StoredLayer, int]:

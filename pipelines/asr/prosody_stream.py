@@ -1,6 +1,5 @@
 """Phase 1 of `film`: training the prosody encoder, and caching its output as a stream."""
 
-import zlib
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ from turnprobe.pipelines.asr.workers import Seat
 from turnprobe.pipelines.console import progress
 from turnprobe.pipelines.encoder_specs import EncoderSpec
 from turnprobe.pipelines.locks import stream_locked, working_in
-from turnprobe.pipelines.run_folder import MODELS, PathLike, as_path
+from turnprobe.pipelines.run_folder import MODELS, PathLike, as_path, checksum_of
 from turnprobe.pipelines.sources import Source
 from turnprobe.recognizers.batches import Batch
 from turnprobe.recognizers.prosody_encoder import DIMS, LESSON, RECIPES, agreement
@@ -55,7 +54,7 @@ def prosody_stream(experiment: Experiment, trained_on: PathLike | None) -> tuple
     }
     # An experiment sent to --out leaves the run's own prosody encoder alone.
     is_another = experiment.out != experiment.run and disagrees(experiment.run / MODELS / STREAM, identity)
-    name = STREAM + f"-{zlib.crc32(repr(identity).encode()):08x}" * bool(is_another)
+    name = STREAM + f"-{checksum_of(identity)}" * bool(is_another)
     folder = experiment.run / MODELS / name
     with working_in(experiment.run), stream_locked(experiment.run, name, wait=True):
         if cache.holds(name) and "agreement" not in cache.settings(name) and not experiment.overwrite:

@@ -22,7 +22,7 @@ from turnprobe.pipelines.asr.saved_models import DESCRIPTION, OWN_ENCODERS, PROS
 from turnprobe.pipelines.encoder_specs import EncoderSpec
 from turnprobe.pipelines.encoding import reload_encoder
 from turnprobe.pipelines.options import job_count
-from turnprobe.pipelines.run_folder import PathLike, as_path
+from turnprobe.pipelines.run_folder import PathLike, as_path, one_or_more
 from turnprobe.pipelines.sources import Source
 from turnprobe.recognizers.batches import Batch, Inputs
 from turnprobe.recognizers.ctc import Hypothesis
@@ -44,8 +44,7 @@ def transcribe(
     jobs: int | None = None,
 ) -> pd.DataFrame:
     """Return `audio`, `channel`, `text` and `tag_times` for each channel of each file."""
-    given = audio if isinstance(audio, Iterable) and not isinstance(audio, str) else [audio]
-    files, chosen = [Audio.open(as_path(path)) for path in given], choose_device(device)
+    files, chosen = [Audio.open(as_path(path)) for path in one_or_more(audio)], choose_device(device)
     if short := next((file for file in files if channel is not None and not 0 <= channel < file.channels), None):
         raise UserError(f"--channel is {channel}, and {short.path} has channels 0 to {short.channels - 1}.")
     rows = []
