@@ -13,9 +13,10 @@ from typing import Literal, TypeVar
 import pandas as pd
 
 from turnprobe.extract.corpus import snapping
+from turnprobe.extract.corpus.cast import Cast
 from turnprobe.extract.corpus.channels import assign_channels, has_channel_per_speaker
 from turnprobe.extract.corpus.choosing import safe_name, spread, timed_label, whole_ms
-from turnprobe.extract.corpus.metadata import PERSON, Metadata
+from turnprobe.extract.corpus.metadata import Metadata
 from turnprobe.extract.corpus.model import Corpus, Cut, Findings, Recording, Segment
 from turnprobe.extract.corpus.partition import SPLIT, complete_splits, parse_split
 from turnprobe.extract.corpus.speakers import Scope, local_names
@@ -82,18 +83,16 @@ class Cutter:
 
     def cuts(self, decode: bool) -> list[Cut]:
         """Return the cuts by recording and time. With `decode`, each has been read once without a fault."""
-        self._local, decision = local_names(self.corpus, self.settings.speaker_scope)
+        local, decision = local_names(self.corpus, self.settings.speaker_scope)
         self.findings.decisions.append(decision)
         recordings = [placed for _, placed in self._each(_placed, self.corpus.recordings, "reading channels")]
-        self._check_metadata(recordings)
-        self._is_target = self._target_test(recordings)
-        self._check_speakers(recordings)
+        self._cast = Cast(recordings, local, self.metadata, self.settings.target, self.settings.speakers, self.findings)
         if self.settings.task == ASR:
             cuts, unread = self._utterance_cuts(recordings), recordings
         else:
             unread = [r for r in recordings if r.segments and not r.is_clip and not r.given]
             listed = [recording for recording in recordings if recording.given]
-            clips = [r for r in recordings if r.is_clip and self._is_wanted(r, r.segments[0])]
+            clips = [r for r in recordings if r.is_clip and self._cast.is_wanted(r, r.segments[0])]
             cuts = self._conversation_cuts(unread) + self._clip_cuts(clips) + self._listed_cuts(listed, decode)
         if self.settings.limit:
             cuts = spread(cuts, lambda cut: (cut.speaker, cut.cut))
@@ -126,10 +125,10 @@ class Cutter:
         """Split before any limit is taken, so that a speaker's part does not depend on it."""
         cuts = []
         for recording, segment, cut in utterances(self.corpus, recordings, self.settings.longest, self.findings):
-            if self._is_wanted(recording, segment):
-                described = (self.metadata and self.metadata.of(recording.name, segment.speaker)) or {}
+            if self._cast.is_wanted(recording, segment):
+                described = self._cast.described(recording, segment.speaker)
                 split = parse_split(described[SPLIT], "--metadata") if described.get(SPLIT) else cut.split
-                cuts.append(replace(cut, speaker=self._person(recording, cut.speaker), split=split))
+                cuts.append(replace(cut, speaker=self._cast.person(recording, cut.speaker), split=split))
         if any(cut.split for cut in cuts):
             self.findings.decisions.append(
                 "The corpus's own split is used. Any part that it lacks is drawn by speaker."
@@ -158,7 +157,7 @@ class Cutter:
 
     def _clip_cuts(self, clips: list[Recording]) -> list[Cut]:
         """Run the VAD on as many clips as the limit needs."""
-        waiting = spread(clips, lambda clip: (self._person(clip, clip.segments[0].speaker), clip.name))
+        waiting = spread(clips, lambda clip: (self._cast.person(clip, clip.segments[0].speaker), clip.name))
         cuts: list[Cut] = []
         while waiting and (wanted := (self.settings.limit or len(clips)) - len(cuts)):
             batch, waiting = waiting[:wanted], waiting[wanted:]
@@ -172,45 +171,12 @@ class Cutter:
         """Take cuts as they stand. Their listing has no pauses, so extraction finds those with the VAD."""
         cuts: dict[str, Cut] = {}
         for recording, own in self._each(_with_pauses if decode else attrgetter("given"), recordings, "finding pauses"):
-            for cut in (cut for cut in own if self._is_wanted(recording, Segment(cut.speaker, 0, 0, cut.channel))):
+            for cut in (cut for cut in own if self._cast.is_wanted(recording, Segment(cut.speaker, 0, 0, cut.channel))):
                 name = safe_name(cut.cut)
                 if not name or name in cuts:
                     name = safe_name(timed_label(cut.recording, cut.speaker, cut.turn_end))
-                cuts[name] = replace(cut, cut=name, speaker=self._person(recording, cut.speaker))
+                cuts[name] = replace(cut, cut=name, speaker=self._cast.person(recording, cut.speaker))
         return list(cuts.values())
-
-    def _check_metadata(self, recordings: list[Recording]) -> None:
-        if self.metadata is None:
-            return
-        voices = sorted({(recording.name, s.speaker) for recording in recordings for s in recording.segments})
-        lacking = [f"{speaker} in {name}" for name, speaker in voices if self.metadata.of(name, speaker) is None]
-        if lacking and len(lacking) == len(voices):
-            raise UserError(f"--metadata fits no speaker, such as {lacking[0]}. Check its names.")
-        if lacking:
-            self.findings.decisions.append(
-                f"Warning: --metadata has no row for {len(lacking)} speakers, such as {lacking[0]}."
-            )
-        if PERSON in self.metadata.columns:
-            self.findings.decisions.append("Where --metadata names a person, that decides who is who.")
-
-    def _check_speakers(self, recordings: list[Recording]) -> None:
-        self._listed = None if self.settings.speakers is None else set(self.settings.speakers)
-        if self._listed is None:
-            return
-        present = {name for r in recordings for s in r.segments for name in (s.speaker, self._person(r, s.speaker))}
-        if absent := sorted(self._listed - present):
-            if len(absent) == len(self._listed):
-                raise UserError(
-                    f"--speakers names nobody in this corpus: it has {absent[0]!r}, and the corpus has names such as "
-                    f"{min(present, default='')!r}. Write one name a line, as `turnprobe cuts` gives them."
-                )
-            self.findings.decisions.append(
-                f"Warning: the corpus lacks {len(absent)} of the names in --speakers, such as {absent[0]!r}."
-            )
-
-    def _is_wanted(self, recording: Recording, segment: Segment) -> bool:
-        names = (segment.speaker, self._person(recording, segment.speaker))
-        return self._is_target(segment) and (self._listed is None or not self._listed.isdisjoint(names))
 
     def _turns(self, recording: Recording) -> list[Turn]:
         turns = []
@@ -226,7 +192,7 @@ class Cutter:
     def _cuts_of(self, recording: Recording, turns: list[Turn], unheard: set[Segment]) -> Iterator[Cut]:
         for turn in turns:
             last = turn.segments[-1]
-            if not self._is_wanted(recording, last):
+            if not self._cast.is_wanted(recording, last):
                 continue
             label = recording.name if recording.is_clip else timed_label(recording.name, turn.speaker, turn.end)
             name = safe_name(label)
@@ -245,7 +211,7 @@ class Cutter:
                 cut=name,
                 recording=recording.name,
                 channel=last.channel or 0,
-                speaker=self._person(recording, turn.speaker),
+                speaker=self._cast.person(recording, turn.speaker),
                 start=start,
                 turn_end=min(round(turn.end, 3), end),
                 end=end,
@@ -253,10 +219,6 @@ class Cutter:
                 pauses=tuple(pause for pause in turn.pauses() if pause[0] > start),
                 label=turn.speaker,
             )
-
-    def _person(self, recording: Recording, speaker: str) -> str:
-        described = (self.metadata and self.metadata.of(recording.name, speaker)) or {}
-        return described.get(PERSON) or (f"{recording.name}:{speaker}" if speaker in self._local else speaker)
 
     def _runs_late(self, recordings: list[Recording]) -> bool:
         if self.settings.snap == "off" or not recordings:
@@ -281,24 +243,6 @@ class Cutter:
             "--snap overrules this."
         )
         return late
-
-    def _target_test(self, recordings: list[Recording]) -> Callable[[Segment], bool]:
-        target = self.settings.target
-        if target is None:
-            return lambda segment: True
-        sides = {(segment.speaker, segment.channel) for recording in recordings for segment in recording.segments}
-        names = {speaker for speaker, _ in sides}
-        if chosen := {target} & names or {name for name in names if name.casefold() == target.casefold()}:
-            self.findings.decisions.append(f"Cuts come only from the speaker {', '.join(sorted(chosen))}.")
-            return lambda segment: segment.speaker in chosen
-        number = target.removeprefix("channel:")
-        if number in {str(channel) for _, channel in sides}:
-            self.findings.decisions.append(f"Cuts come only from channel {number}, counting from 0.")
-            return lambda segment: segment.channel == int(number)
-        raise UserError(
-            f"--target {target} is neither a speaker ({', '.join(sorted(names)[:8])}) nor a channel "
-            f"({', '.join(sorted({str(channel) for _, channel in sides}))}) of this corpus."
-        )
 
     def _each(
         self, work: Callable[[Recording], Result], recordings: Sequence[Recording], title: str

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from itertools import islice
 from pathlib import Path
 
 from turnprobe.extract.corpus.text_files import read_json, read_text
@@ -47,10 +48,10 @@ def seconds_per_unit(heading: str) -> float:
     return 0.001 if (unit := _UNIT.search(plain_name(heading))) and unit["milli"] else 1.0
 
 
-def read_rows(path: Path, needed: str = "speaker") -> tuple[list[str], list[Row]] | None:
-    """Return the headings and the rows, or None if no line names the `needed` column and something more."""
+def read_rows(path: Path, needed: str = "speaker", most: int | None = None) -> tuple[list[str], list[Row]] | None:
+    """Return the headings and `most` rows, or None if no line names the `needed` column and something more."""
     if ".jsonl" in path.name.lower():
-        records = [(source, record) for source, record in read_json(path) if isinstance(record, dict)]
+        records = [(source, record) for source, record in islice(read_json(path), most) if isinstance(record, dict)]
         headings = list(dict.fromkeys(heading for _, record in records for heading in record))
         rows = [
             {h: "" if own.get(h) is None else str(own[h]).strip() for h in headings} | {SOURCE: source}
@@ -62,15 +63,20 @@ def read_rows(path: Path, needed: str = "speaker") -> tuple[list[str], list[Row]
     for number, line in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]):
         for separator in (own for own in _SEPARATORS if own in line):
             if needed in our_columns(line.split(separator)):
-                return _delimited_rows(path, text, number, separator)
+                return _delimited_rows(path, text, number, separator, most)
     return None
 
 
-def _delimited_rows(path: Path, text: str, title_lines: int, separator: str) -> tuple[list[str], list[Row]]:
+def _delimited_rows(
+    path: Path, text: str, title_lines: int, separator: str, most: int | None
+) -> tuple[list[str], list[Row]]:
     table = io.StringIO(text.split("\n", title_lines)[-1])
     reader = csv.reader(table, delimiter=separator, skipinitialspace=separator != "\t", strict=separator != "\t")
     try:
-        lines = [(f"{path}, line {title_lines + reader.line_num}", [c.strip() for c in cells]) for cells in reader]
+        lines = [
+            (f"{path}, line {title_lines + reader.line_num}", [c.strip() for c in cells])
+            for cells in islice(reader, most)
+        ]
     except csv.Error as error:
         raise UserError(f"{path}, line {title_lines + reader.line_num}: {error}. Check the quotation marks.") from error
 

@@ -55,16 +55,14 @@ def read_text(path: Path) -> str:
     return composed(text)
 
 
-def read_json(path: Path) -> list[tuple[str, Any]]:
-    """Return each line of JSON Lines, or a JSON file's whole content, with its place for messages."""
+def read_json(path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield each line of JSON Lines, or a JSON file's whole content, with its place for messages."""
     documents = numbered_lines(path) if ".jsonl" in path.name.lower() else [(str(path), read_text(path))]
-    parsed = []
     for source, text in documents:
         try:
-            parsed.append((source, json.loads(text)))
+            yield source, json.loads(text)
         except (ValueError, RecursionError) as error:
             raise UserError(f"{source} is not valid JSON ({error}). Correct it.") from error
-    return parsed
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:

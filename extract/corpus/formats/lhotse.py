@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ Item = tuple[str, dict[str, Any], Path]  # its place, its content and its file
 def is_manifest(path: Path) -> bool:
     return bool(MANIFEST_NAME.fullmatch(path.name)) and any(
         "id" in item and {"sources", "recording_id", "supervisions", "tracks"} & set(item)
-        for _, item, _ in _items(path)[:1]
+        for _, item, _ in islice(_items(path), 1)
     )
 
 
@@ -65,9 +66,9 @@ def read_lhotse(paths: list[Path], library: Library) -> Corpus:
     return Corpus("lhotse", recordings_of(usable, library))
 
 
-def _items(path: Path) -> list[Item]:
-    found = [(source, item) for source, own in read_json(path) for item in (own if isinstance(own, list) else [own])]
-    return [(source, item, path) for source, item in found if isinstance(item, dict)]
+def _items(path: Path) -> Iterator[Item]:
+    found = ((source, item) for source, own in read_json(path) for item in (own if isinstance(own, list) else [own]))
+    return ((source, item, path) for source, item in found if isinstance(item, dict))
 
 
 @contextmanager

@@ -15,11 +15,12 @@ from turnprobe.extract.errors import UserError
 
 _TIMES = ("start", "end", "duration")
 _WHOLE_FILE = -1.0
+_TELLING_ROWS = 100
 
 
 def is_corpus_table(path: Path) -> bool:
     """A table of speakers' ages has neither times nor audio that is not already named after its recording."""
-    columns = our_columns(table[0]) if (table := read_rows(path)) else {}
+    columns = our_columns(table[0]) if (table := read_rows(path, most=_TELLING_ROWS)) else {}
     return "start" in columns or columns.get("audio", "recording").lower() not in ("recording", "recording_id")
 
 

@@ -1,6 +1,7 @@
 """A recogniser's words as JSON: each with times and a speaker or channel, flat or inside segments."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,14 @@ _LISTS = ("segments", "utterances", "words", "word_segments")
 
 
 def holds_words(path: Path) -> bool:
-    return any(_timed_items(read_json(path)[0][1], {}))
+    return any(_words_in(path))
 
 
 def read_word_json(paths: list[Path], library: Library) -> Corpus:
     annotations = []
     for path in paths:
         words, previous = [], None
-        items = list(_timed_items(read_json(path)[0][1], {}))
+        items = list(_words_in(path))
         # WhisperX leaves a word unassigned where the diariser heard nobody. It goes with the word before.
         for number, item in enumerate(items, start=1):
             source = f"{path}, word {number}"
@@ -40,6 +41,17 @@ def read_word_json(paths: list[Path], library: Library) -> Corpus:
     return Corpus("Word-level JSON", library.pair(annotations), channels_may_count_from_one=True)
 
 
+def _words_in(path: Path) -> Iterator[dict[str, Any]]:
+    _, content = next(read_json(path), ("", None))
+    return _timed_items(content, {})
+
+
+@lru_cache
+def _columns(keys: tuple[str, ...]) -> dict[str, str]:
+    """A file's thousands of words have the same few keys."""
+    return our_columns(list(keys))
+
+
 def _timed_items(node: Any, inherited: dict[str, Any], depth: int = 0) -> Iterator[dict[str, Any]]:
     """Yield the innermost objects that have times, each with the speaker and channel of those around it."""
     if depth > len(_LISTS):
@@ -48,11 +60,13 @@ def _timed_items(node: Any, inherited: dict[str, Any], depth: int = 0) -> Iterat
         for item in node:
             yield from _timed_items(item, inherited, depth + 1) if isinstance(item, dict) else ()
     elif isinstance(node, dict):
-        columns = our_columns([key for key, value in node.items() if isinstance(value, str | int | float)])
+        columns = _columns(tuple(key for key, value in node.items() if isinstance(value, str | int | float)))
         own = {ours: node[key] for ours, key in columns.items()}
         inherited = inherited | {key: own[key] for key in ("speaker", "channel") if key in own}
-        inner = (list(_timed_items(node[key], inherited, depth)) for key in _LISTS if isinstance(node.get(key), list))
-        if found := next(filter(None, inner), None):
-            yield from found
-        elif "start" in own and "end" in own:
+        for inner in (_timed_items(node[key], inherited, depth) for key in _LISTS if isinstance(node.get(key), list)):
+            if first := next(inner, None):
+                yield first
+                yield from inner
+                return
+        if "start" in own and "end" in own:
             yield inherited | own | {"unit": seconds_per_unit(columns["start"])}
