@@ -12,7 +12,7 @@ import soundfile
 import soxr
 
 from turnprobe.extract import containers
-from turnprobe.extract.errors import RecordingError
+from turnprobe.extract.errors import RecordingError, UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, sample_at
 
 AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff", ".au", ".m4a"})
@@ -55,6 +55,12 @@ class Audio:
     @property
     def paths(self) -> list[Path]:
         return [self.path]
+
+    def chosen_channels(self, channel: int | None) -> list[int]:
+        """Return the channel that `--channel` names, or without it, all."""
+        if channel is not None and not 0 <= channel < self.channels:
+            raise UserError(f"{self.path} has no channel {channel}. Give --channel from 0 to {self.channels - 1}.")
+        return list(range(self.channels)) if channel is None else [channel]
 
     def absolute(self) -> "Audio":
         """Return it as a process in another folder can open it."""

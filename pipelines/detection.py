@@ -126,9 +126,12 @@ def _frame_reader(settings: dict[str, Any], device: str | None) -> Callable[[Flo
     stream, layer = settings["stream"], settings["layer"]
     pitch = PitchRange(**settings.get("pitch_range", {}))
     if stream in BASE_STREAMS:
-        return lambda heard, rate, frame: base_streams(heard, rate, (frame + 1) / FRAME_RATE, [stream], pitch)[1][
-            stream
-        ][frame]
+
+        def read_base(heard: Floats, rate: int, frame: int) -> Floats:
+            _, made = base_streams(heard, rate, (frame + 1) / FRAME_RATE, [stream], pitch)
+            return made[stream][frame]
+
+        return read_base
 
     from turnprobe.extract.encoders.precision import Precision, choose_device, half_types
     from turnprobe.extract.encoders.protocol import stated_delays
@@ -136,8 +139,8 @@ def _frame_reader(settings: dict[str, Any], device: str | None) -> Callable[[Flo
 
     encoder = reload_encoder(stream, settings)
     runner = Runner(encoder, [layer], choose_device(device), cores=1)
-    if settings["precision"] in half_types(runner.device):
-        runner.use(Precision(settings["precision"], tuple(settings["float32_parts"])))
+    is_quick_here = settings["precision"] in half_types(runner.device)
+    runner.use(Precision(settings["precision"], tuple(settings["float32_parts"])) if is_quick_here else Precision())
     longest = frame_at(_CONTEXT_SECONDS + LONGEST_TIMEOUT)
     delays = (settings["streams_by_itself"] and stated_delays(encoder, layer, longest)) or [0] * longest
 
@@ -159,15 +162,11 @@ def detect(
 ) -> pd.DataFrame:
     """Return `time`, `speech_end`, `probability` and `channel` for each turn end; write them to a CSV or TextGrid."""
     file, path = Audio.open(as_path(audio)), as_path(output) if output else None
-    if channel is not None and not 0 <= channel < file.channels:
-        raise UserError(f"{file.path} has no channel {channel}. Give --channel from 0 to {file.channels - 1}.")
+    channels = file.chosen_channels(channel)
     if path and path.suffix.lower() not in (".csv", ".textgrid"):
         raise UserError(f"{path} is neither a .csv nor a .TextGrid. Give -o one of those.")
-    channels = range(file.channels) if channel is None else [channel]
-    detector, starts = (
-        LiveDetector(run, file.rate, latency=latency, device=device),
-        np.arange(0, file.duration, _READ_SECONDS),
-    )
+    detector = LiveDetector(run, file.rate, latency=latency, device=device)
+    starts = np.arange(0, file.duration, _READ_SECONDS)
     rows = []
     with progress("detecting", len(channels) * len(starts)) as advance:
         for own in channels:
@@ -181,7 +180,7 @@ def detect(
     if path and path.suffix.lower() == ".csv":
         run_folder.write_csv(path, table)
     elif path:
-        _write_textgrid(path, table, list(channels), file.duration)
+        _write_textgrid(path, table, channels, file.duration)
     return table
 
 

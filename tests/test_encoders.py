@@ -13,6 +13,7 @@ from tests.devices import DEVICES
 from tests.models import KINDS, save_random_model
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
+from turnprobe.extract.encoders import cpu_kernels
 from turnprobe.extract.encoders.loading import load_encoder
 from turnprobe.extract.encoders.protocol import Options
 from turnprobe.extract.encoders.runner import Runner
@@ -70,6 +71,12 @@ def test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, device, c
         assert cosines(found, own[:2]).min() > 0.99999
     for found, own in zip(encode(source, clips, precision="bfloat16", device=device), expected, strict=True):
         assert cosines(found, own).min() > 0.995
+
+
+@pytest.mark.parametrize("kind", ["wav2vec2", "wavlm-large", "data2vec", "whisper"])
+def test_so_it_does_on_torchs_own_kernels_as_on_a_gpu(kind, clips, tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "_FEATURES", {"amx_bf16": True})
+    test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, "cpu", clips, tmp_path)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -138,6 +145,18 @@ def test_auto_keeps_float32_where_half_precision_would_do_harm(clips, tmp_path):
     assert cosine > 0.999
     for found, own in zip(encode(source, clips, precision="auto"), library_states(source, clips), strict=True):
         assert cosines(found, own).min() > 0.995
+
+
+def test_an_encoder_that_has_run_in_half_precision_is_exact_again_afterwards(clips, tmp_path):
+    source = save_random_model("wav2vec2", tmp_path)
+    encoder, _ = load_encoder(str(source))
+    with Runner(encoder, encoder.layers, torch.device("cpu"), cores=1) as runner:
+        runner.settle_precision("bfloat16", clips)
+    with Runner(encoder, encoder.layers, torch.device("cpu"), cores=1) as runner:
+        (found,) = runner.exact_states(clips[:1])
+    with torch.inference_mode():
+        expected = load_encoder(str(source))[0].reference(clips[0])
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
 
 def test_values_too_large_for_float16_are_kept_in_float32(calls, tmp_path):

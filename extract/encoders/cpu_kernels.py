@@ -1,28 +1,125 @@
-"""oneDNN layers whose weights are laid out once. torch's eager layers lay them out again in every call."""
+"""Quicker ways to run a frozen model on an x86 CPU.
 
-from collections.abc import Callable
+torch's eager layers lay their weights out for oneDNN again in every call, or leave float32 to MKL, which runs at half
+speed on AMD. Its attention gains nothing from bfloat16 without AMX.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-AVAILABLE = torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+Forward = Callable[..., Any]
 
+_FEATURES = torch.cpu.get_capabilities()
 _TYPICAL_ROWS = 512
+_PIECE_FRAMES = 64
+# In transformers' modules, a layer's name and that of the activation which alone reads its output.
+_ACTIVATION_OF = {"fc1": "activation_fn", "intermediate_dense": "intermediate_act_fn", "conv": "activation"}
+_SCORES_AT_ONCE = 1 << 20
+_SAFE_TOTAL = 1e20
 
 
-def packed_linear(linear: nn.Linear) -> Callable[[Tensor], Tensor]:
-    weight, bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _TYPICAL_ROWS), linear.bias
-    return lambda rows: torch.ops.mkldnn._linear_pointwise(rows.to(weight.dtype), weight, bias, "none", [], "")
+def can_pack(weight: Tensor) -> bool:
+    needs = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}.get(weight.dtype, "")
+    return weight.is_cpu and torch.backends.mkldnn.is_available() and bool(_FEATURES.get(needs))
 
 
-def packed_convolution_and_gelu(conv: nn.Conv1d) -> Callable[[Tensor], Tensor]:
-    """Take and give (frames, channels)."""
-    layout = ([0, 0], [1, *conv.stride], [1, 1], 1)
-    typical = [1, conv.in_channels, 1, _TYPICAL_ROWS]
-    weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight[:, :, None].contiguous(), *layout, typical)
+def packed_forwards(modules: Collection[nn.Module]) -> dict[nn.Module, Forward]:
+    """Return stand-ins for the modules that have one. A layer takes over the GELU that follows it."""
+    packers = {module: packer for module in modules if (packer := _packer_of(module))}
+    fused = {
+        layer: getattr(owner, activation)
+        for owner in modules
+        for name, activation in _ACTIVATION_OF.items()
+        if (layer := getattr(owner, name, None)) in packers
+        and is_gelu(getattr(owner, activation, None))
+        and not hasattr(owner, "layer_norm")
+    }
+    forwards = {layer: packer(layer, layer in fused) for layer, packer in packers.items()}
+    return forwards | dict.fromkeys(fused.values(), lambda activated: activated)
 
-    def run(frames: Tensor) -> Tensor:
-        image = frames.T[None, :, None]
-        return torch.ops.mkldnn._convolution_pointwise(image, weight, conv.bias, *layout, "gelu", [], "none")[0, :, 0].T
+
+def is_gelu(activation: object) -> bool:
+    return type(activation).__name__ == "GELUActivation"
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows.to(weight.dtype), weight, bias, *_ending(gelu))
+
+
+def _packer_of(layer: Any) -> Callable[[Any, bool], Forward] | None:
+    """oneDNN lays a convolution's weights out anew for each length, so it never meets more than one."""
+    if type(layer) not in (nn.Linear, nn.Conv1d) or not can_pack(layer.weight):
+        return None
+    if type(layer) is nn.Linear:
+        return _packed_linear
+    if layer.padding_mode != "zeros" or layer.dilation != (1,):
+        return None
+    if layer.groups == 1:
+        return _convolution_as_linear
+    return _convolution_in_pieces if layer.stride == (1,) and layer.groups < layer.in_channels else None
+
+
+def _packed_linear(layer: nn.Linear, gelu: bool) -> Forward:
+    weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _TYPICAL_ROWS)
+    return lambda rows: linear(rows, weight, layer.bias, gelu)
+
+
+def _convolution_as_linear(layer: nn.Conv1d, gelu: bool) -> Forward:
+    weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.mT.flatten(1), _TYPICAL_ROWS)
+
+    def run(channels: Tensor) -> Tensor:
+        patches = _padded_frames(layer, channels).unfold(1, *layer.kernel_size, *layer.stride).mT
+        return linear(patches.to(weight.dtype).flatten(2), weight, layer.bias, gelu).mT
 
     return run
+
+
+def _convolution_in_pieces(layer: nn.Conv1d, gelu: bool) -> Forward:
+    overlap, layout = layer.kernel_size[0] - 1, ([0, 0], [1, 1], [1, 1], layer.groups)
+    shape = [1, layer.in_channels, 1, _PIECE_FRAMES + overlap]
+    weight = torch.ops.mkldnn._reorder_convolution_weight(layer.weight[:, :, None].contiguous(), *layout, shape)
+
+    def convolve(piece: Tensor) -> Tensor:
+        image = piece.contiguous()[:, None].permute(0, 3, 1, 2)
+        return torch.ops.mkldnn._convolution_pointwise(image, weight, layer.bias, *layout, *_ending(gelu))[:, :, 0].mT
+
+    def run(channels: Tensor) -> Tensor:
+        frames = _padded_frames(layer, channels).to(weight.dtype)
+        count = frames.shape[1] - overlap
+        pieces = functional.pad(frames, (0, 0, 0, -count % _PIECE_FRAMES)).unfold(1, shape[-1], _PIECE_FRAMES).mT
+        return torch.cat([convolve(piece) for piece in pieces.unbind(1)], dim=1)[:, :count].mT
+
+    return run
+
+
+def _padded_frames(layer: nn.Conv1d, channels: Tensor) -> Tensor:
+    """Return (cuts, frames, channels)."""
+    padding = layer._reversed_padding_repeated_twice
+    return functional.pad(channels.mT, (0, 0, *padding)) if any(padding) else channels.mT
+
+
+def _ending(gelu: bool) -> tuple[str, list[float], str]:
+    return ("gelu", [], "none") if gelu else ("none", [], "")
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Take and give (cuts, heads, frames, dims), as `scaled_dot_product_attention` does, on any device."""
+    if not (query.is_cpu and query.dtype == torch.bfloat16) or _FEATURES.get("amx_bf16"):
+        return functional.scaled_dot_product_attention(query, key, value)
+    step = max(_SCORES_AT_ONCE // (query.shape[2] * key.shape[2]), 1)  # Few enough heads to stay in cache.
+    tensors = (own.flatten(0, 1).split(step) for own in (query * query.shape[-1] ** -0.5, key, value))
+    return torch.cat([_attend_heads(*heads) for heads in zip(*tensors, strict=True)]).unflatten(0, query.shape[:2])
+
+
+def _attend_heads(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    # bfloat16 has float32's range, so scores seldom need their maximum taken off, which is half of softmax's work.
+    weights = (query @ key.mT).exp_()
+    totals = weights.sum(dim=-1, keepdim=True)
+    least, most = totals.aminmax()
+    if least > 1 / _SAFE_TOTAL and most < _SAFE_TOTAL:
+        return weights @ value / totals
+    return (query @ key.mT).softmax(dim=-1) @ value

@@ -104,20 +104,26 @@ class Caster:
         # cuDNN would otherwise run float32 convolutions with only 10 bits, too few for a reference or a difference.
         torch.backends.cudnn.allow_tf32 = False
 
-    def use(self, precision: Precision) -> None:
+    def use(self, precision: Precision, as_library: bool = False) -> None:
+        """`as_library` leaves every layer its own code, for an independent answer."""
+        self.release()
         self.precision = precision
         exact = self._within({name: self._parts[name] for name in precision.exact_parts})
         exact_weights = {weight for module in exact for weight in module.parameters(recurse=False)}
         for weight, original in self._originals.items():
             weight.data = original.to(self._device, torch.float32 if weight in exact_weights else self._dtype)
-        for module in self._rerouted:
-            del module.forward
         self._rerouted = {module: partial(self._in_float32, module.forward) for module in exact}
-        if self._device.type == "cpu" and precision.dtype == "bfloat16" and cpu_kernels.AVAILABLE:
-            rounded = (module for module in self._within(self._parts) - exact if isinstance(module, nn.Linear))
-            self._rerouted |= {module: cpu_kernels.packed_linear(module) for module in rounded}
+        if not as_library:
+            self._rerouted |= cpu_kernels.packed_forwards(self._within(self._parts))
         for module, forward in self._rerouted.items():
             module.forward = forward
+
+    def release(self) -> None:
+        """Give the model back as it came, so that a later caster starts from unrounded weights."""
+        for weight, original in self._originals.items():
+            weight.data = original
+        while self._rerouted:
+            del self._rerouted.popitem()[0].forward
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Running an encoder over cuts: batches, threads, the precision check, and pooling onto the grid."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import TracebackType
@@ -68,6 +68,7 @@ class Runner:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._pool.shutdown(cancel_futures=True)
+        self._caster.release()
         torch.set_num_threads(self._threads_before)
         if isinstance(error, torch.OutOfMemoryError):
             with memory_explained("One cut", self.device):
@@ -78,7 +79,7 @@ class Runner:
         if not self._caster.can_round:
             return Precision(), 1.0
         sample = self._enough_of(first_cuts)
-        self._caster.use(Precision())
+        self._caster.use(Precision(), as_library=True)
         references = list(self._pool.map(self._reference, sample))
         needed = self.encoder.layers[: max(map(self.encoder.layers.index, self.layers)) + 1]
 
@@ -104,9 +105,15 @@ class Runner:
             )
         return Precision(), cosine
 
-    def encode(self, groups: Iterable[list[Job]]) -> Iterator[tuple[int, dict[str, Floats]]]:
-        """Yield each cut's row and its layers on the grid. Batches never cross groups."""
-        batches = (batch for group in groups for batch in self._batches(group))
+    def encode(
+        self, groups: Iterable[list[Job]], wanted: Container[int] | None = None
+    ) -> Iterator[tuple[int, dict[str, Floats]]]:
+        """Yield each cut's row and its layers on the grid. Batches never cross groups.
+
+        One with no `wanted` row is left out, and the others stay as they are, so that they round the same.
+        """
+        every = (batch for group in groups for batch in self._batches(group))
+        batches = (batch for batch in every if wanted is None or any(row in wanted for row, _, _ in batch))
         for results in map_ahead(self._pool, self._encode_batch, batches, ahead=2 * self._lanes):
             yield from results
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -40,12 +40,9 @@ class Wav2Vec2:
             if parametrize.is_parametrized(module, "weight"):
                 with threadpool_limits(1):  # The weight's norm would round differently for each number of threads.
                     parametrize.remove_parametrizations(module, "weight")
-        later = [] if self._reads_mel else model.feature_extractor.conv_layers[1:]
-        for layer in later:
-            layer.conv.weight.data = layer.conv.weight.mT.contiguous().mT  # Channels last is twice as fast.
-        plain = [layer.conv for layer in later if not hasattr(layer, "layer_norm")]
-        fusable = cpu_kernels.AVAILABLE and plain and model.config.feat_extract_activation == "gelu"
-        self._packed = [cpu_kernels.packed_convolution_and_gelu(conv) for conv in plain] if fusable else []
+                module.weight = nn.Parameter(module.weight, requires_grad=False)  # A frozen one is left as a buffer.
+        for block in model.encoder.layers if model.config.model_type == "wavlm" else ():
+            block.attention.register_forward_pre_hook(_frames_first)
 
     def dims(self, layer: str) -> int:
         return self.model.config.hidden_size
@@ -69,8 +66,9 @@ class Wav2Vec2:
             return block_parts(layer, block.self_attn if self._reads_mel else block.attention, block)
         if self._reads_mel:
             return {}
-        later_convolutions = list(self.model.feature_extractor.conv_layers[1:])
-        return {FRONT_END: later_convolutions, "positions": [self.model.encoder.pos_conv_embed]}
+        # The second convolution is half of the front end's work, and a twentieth of its rounding error.
+        _, second, *later = self.model.feature_extractor.conv_layers
+        return {FRONT_END: later, "second convolution": [second], "positions": [self.model.encoder.pos_conv_embed]}
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
         inputs = [self._front_end(samples) for samples in batch]
@@ -98,9 +96,9 @@ class Wav2Vec2:
 
     def _front_end(self, samples: Floats) -> Tensor:
         frames = self._features(samples)
+        if not self._reads_mel:
+            frames = self._convolve(frames)
         with torch.autocast(frames.device.type, enabled=False):
-            if not self._reads_mel:
-                frames = self._convolve(frames)
             projected = self.model.feature_projection(frames[None])
         hidden = projected[0] if isinstance(projected, tuple) else projected
         if not self._reads_mel:
@@ -113,18 +111,19 @@ class Wav2Vec2:
         """Return the feature encoder's (frames, channels). On a CPU it goes in pieces that stay in cache."""
         first, *later = self.model.feature_extractor.conv_layers
         (field, hop), (kernel,), (stride,) = self._field_and_hop(), first.conv.kernel_size, first.conv.stride
-        patches, weight, bias, norm = _first_convolution(first, waveform.unfold(0, kernel, stride))
-        steps = (waveform.is_cpu and self._packed) or [partial(_eager_convolution, layer) for layer in later]
+        in_float32 = partial(torch.autocast, waveform.device.type, enabled=False)
+        with in_float32():
+            first_outputs = _first_convolution(first, waveform.unfold(0, kernel, stride))
         count = (len(waveform) - field) // hop + 1
         size = _CPU_PIECE_FRAMES if waveform.is_cpu else count
         pieces = []
         for start in range(0, count, size):
-            samples = (min(size, count - start) - 1) * hop + field
-            own = patches[start * hop // stride :][: (samples - kernel) // stride + 1]
-            frames = first.activation(norm(functional.linear(own, weight, bias)))
-            for step in steps:
-                frames = step(frames)
-            pieces.append(frames.float())
+            last_sample = (min(start + size, count) - 1) * hop + field
+            with in_float32():
+                frames = first_outputs(slice(start * hop // stride, (last_sample - kernel) // stride + 1)).T[None]
+            for layer in later:
+                frames = layer(frames)
+            pieces.append(frames[0].T.float())
         return torch.cat(pieces)
 
 
@@ -149,22 +148,22 @@ def run_blocks(model: Any, hidden: Tensor, real: Tensor, first: int, last: int) 
         yield hidden
 
 
-def _eager_convolution(layer: Any, frames: Tensor) -> Tensor:
-    """Run one layer of the feature encoder on (frames, channels), the order that is fastest."""
-    conv = layer.conv
-    image = frames.to(conv.weight.dtype).T[None, :, None]
-    frames = functional.conv2d(image, conv.weight[:, :, None], conv.bias, (1, *conv.stride))[0, :, 0].T
-    return layer.activation(layer.layer_norm(frames.float()) if hasattr(layer, "layer_norm") else frames)
+def _frames_first(attention: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Lay a batch out as WavLM's attention reads it. Otherwise torch copies its weights once for every frame."""
+    hidden, *others = arguments
+    return hidden.transpose(0, 1).contiguous().transpose(0, 1), *others
 
 
-def _first_convolution(layer: Any, patches: Tensor) -> tuple[Tensor, Tensor, Tensor | None, nn.Module]:
-    """Return patches, weight, bias and norm that give the layer's output with no look at other patches."""
-    norm, weight = layer.layer_norm, layer.conv.weight[:, 0]
+def _first_convolution(layer: Any, patches: Tensor) -> Callable[[slice], Tensor]:
+    """Return a function that gives the layer's (frames, channels) for any stretch of its patches."""
+    norm, weight, bias = layer.layer_norm, layer.conv.weight[:, 0], layer.conv.bias
     if not isinstance(norm, nn.GroupNorm):
-        return patches, weight, layer.conv.bias, norm
+        return lambda stretch: layer.activation(norm(functional.linear(patches[stretch], weight, bias)))
     # Each channel's variance over time follows from the patches' small covariance, so the norm folds into the weights.
-    patches = patches - patches.mean(dim=0)
-    on_cpu, weight_on_cpu = patches.cpu().double(), weight.cpu().double()
-    variance = ((weight_on_cpu @ (on_cpu.T @ on_cpu / len(patches))) * weight_on_cpu).sum(dim=1)
-    scale = norm.weight * (variance + norm.eps).rsqrt().to(weight)
-    return patches, weight * scale[:, None], norm.bias, nn.Identity()
+    centred = patches - patches.mean(dim=0)
+    wide_patches, wide_weight = (own.to("cpu" if own.is_mps else own.device).double() for own in (centred, weight))
+    variance = ((wide_weight @ (wide_patches.T @ wide_patches / len(patches))) * wide_weight).sum(dim=1)
+    folded = weight * (norm.weight * (variance + norm.eps).rsqrt().to(weight))[:, None]
+    if cpu_kernels.can_pack(folded) and cpu_kernels.is_gelu(layer.activation):
+        return lambda stretch: cpu_kernels.linear(centred[stretch], folded, norm.bias, gelu=True)
+    return lambda stretch: layer.activation(functional.linear(centred[stretch], folded, norm.bias))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from turnprobe.extract.encoders import cpu_kernels
 from turnprobe.extract.encoders.protocol import FRONT_END, Options, States, block_parts
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
@@ -99,14 +100,7 @@ def _block(block: Any, hidden: Tensor, queries: int) -> Tensor:
         projected.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
         for projected in (attention.q_proj(normed[:, :queries]), attention.k_proj(normed), attention.v_proj(normed))
     )
-    hidden = hidden[:, :queries] + attention.out_proj(_attend(query, key, value).transpose(1, 2).flatten(2))
+    with torch.autocast(hidden.device.type, enabled=False):
+        attended = cpu_kernels.attend(query, key, value)
+    hidden = hidden[:, :queries] + attention.out_proj(attended.transpose(1, 2).flatten(2))
     return hidden + block.fc2(block.activation_fn(block.fc1(block.final_layer_norm(hidden))))
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    with torch.autocast(query.device.type, enabled=False):
-        if not (query.is_cpu and query.dtype == torch.bfloat16):
-            return functional.scaled_dot_product_attention(query, key, value)
-        # The fused CPU kernel gains nothing from bf16 without AMX. One head's scores at a time stay in cache.
-        heads = zip(*(tensor.flatten(0, 1) for tensor in (query * query.shape[-1] ** -0.5, key, value)), strict=True)
-        return torch.stack([(q @ k.T).softmax(dim=-1) @ v for q, k, v in heads]).unflatten(0, query.shape[:2])

@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 
 from turnprobe.extract.audio import Audio, at_model_rate
-from turnprobe.extract.encoders.precision import choose_device
-from turnprobe.extract.encoders.protocol import Options
+from turnprobe.extract.encoders.precision import Precision, choose_device
+from turnprobe.extract.encoders.protocol import Encoder, Options
 from turnprobe.extract.encoders.runner import Form, Runner
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import FRAME_RATE, Floats, sample_at
@@ -28,6 +28,7 @@ from turnprobe.recognizers.batches import Batch, Inputs
 from turnprobe.recognizers.ctc import Hypothesis
 
 Reader = Callable[[Floats, int], Inputs]  # from one channel and its rate
+Starter = Callable[[Encoder, list[str]], Runner]
 
 _PIECE_SECONDS = (10, 20)
 _QUIET_SECONDS = 0.2
@@ -45,21 +46,23 @@ def transcribe(
 ) -> pd.DataFrame:
     """Return `audio`, `channel`, `text` and `tag_times` for each channel of each file."""
     files, chosen = [Audio.open(as_path(path)) for path in one_or_more(audio)], choose_device(device)
-    if short := next((file for file in files if channel is not None and not 0 <= channel < file.channels), None):
-        raise UserError(f"--channel is {channel}, and {short.path} has channels 0 to {short.channels - 1}.")
+    tracks = [(file, own) for file in files for own in file.chosen_channels(channel)]
     rows = []
     with ExitStack() as runners, torch.inference_mode():
-        recognizer, read = _load(model, runners, chosen, job_count(jobs))
+
+        def start(encoder: Encoder, layers: list[str]) -> Runner:
+            runner = Runner(encoder, layers, chosen, job_count(jobs), Form(own_rates=True, exact=True), lanes=1)
+            runners.enter_context(runner).use(Precision())
+            return runner
+
+        recognizer, read = _load(model, start)
         if streaming and not hasattr(recognizer, "decode_streaming"):
             raise UserError(f"{model} is not a transducer, so it cannot stream. Leave out --streaming.")
         decode = recognizer.to(chosen).decode_streaming if streaming else recognizer.to(chosen).decode
-        for file in files:
-            for own in range(file.channels) if channel is None else [channel]:
-                found = [
-                    (start, decode(Batch.of([read(samples, file.rate)]).to(chosen))[0])
-                    for start, samples in _pieces(file, own)
-                ]
-                rows.append((str(file.path), own, *_joined(found, times)))
+        for file, own in tracks:
+            batches = ((time, Batch.of([read(samples, file.rate)])) for time, samples in _pieces(file, own))
+            found = [(time, decode(batch.to(chosen))[0]) for time, batch in batches]
+            rows.append((str(file.path), own, *_joined(found, times)))
     return pd.DataFrame(rows, columns=["audio", "channel", "text", "tag_times"])
 
 
@@ -85,7 +88,7 @@ def _joined(found: list[tuple[float, Hypothesis]], times: bool) -> tuple[str, li
     return " ".join(words), tag_times
 
 
-def _load(model: PathLike, runners: ExitStack, device: torch.device, cores: int) -> tuple[Any, Reader]:
+def _load(model: PathLike, start: Starter) -> tuple[Any, Reader]:
     folder = as_path(model)
     if kind_in(folder) in (None, PROSODY_ENCODER):
         if folder.is_dir() and not (folder / "config.json").is_file():
@@ -93,7 +96,7 @@ def _load(model: PathLike, runners: ExitStack, device: torch.device, cores: int)
             raise UserError(
                 f"{folder} is not a recogniser. Give one such as {inside[0] if inside else 'RUN/models/…'}."
             )
-        return _load_transformers(EncoderSpec.parse(model), runners, device, cores)
+        return _load_transformers(EncoderSpec.parse(model), start)
     recognizer, described = load_model(folder)
     sources = {name: Source(**own) for name, own in described["inputs"].items()}
     layers = defaultdict(list)
@@ -109,8 +112,7 @@ def _load(model: PathLike, runners: ExitStack, device: torch.device, cores: int)
                 )
             if (copy := folder / OWN_ENCODERS / stream).is_dir():
                 settings = settings | {"spec": str(copy.absolute())}
-            runner = Runner(reload_encoder(stream, settings), layers[stream], device, cores, Form(True, True), lanes=1)
-            encoders[stream] = runners.enter_context(runner)
+            encoders[stream] = start(reload_encoder(stream, settings), layers[stream])
     pitch = PitchRange(**described["streams"].get("prosody", {}).get("pitch_range", {}))
 
     def read(native: Floats, rate: int) -> Inputs:
@@ -127,14 +129,14 @@ def _load(model: PathLike, runners: ExitStack, device: torch.device, cores: int)
     return recognizer, read
 
 
-def _load_transformers(spec: EncoderSpec, runners: ExitStack, device: torch.device, cores: int) -> tuple[Any, Reader]:
+def _load_transformers(spec: EncoderSpec, start: Starter) -> tuple[Any, Reader]:
     from turnprobe.recognizers.tuning import BELOW, TunedEncoder
 
     recognizer = TunedEncoder(spec.source).eval()
     if not recognizer.has_own_head:
         raise UserError(f"{spec.source} has no CTC head. Give it one with `turnprobe finetune`.")
     encoder = spec.load(Options({}))[0]
-    runner = runners.enter_context(Runner(encoder, encoder.layers[-1:], device, cores, Form(True, True), lanes=1))
+    runner = start(encoder, encoder.layers[-1:])
 
     def read(native: Floats, rate: int) -> Inputs:
         (frames,) = runner.encode_one(at_model_rate(native, rate), len(native) / rate).values()
