@@ -1,5 +1,6 @@
 """Each metric is parts that add up over speakers, then one formula. So a resample is only a set of weights."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from turnprobe.extract.frames import Bools, Floats, Ints
 METRICS = ("bits", "auc", "false_alarms")
 HIGHER_IS_BETTER = {"bits": False, "auc": True, "false_alarms": False}
 
-_MOST_CELLS = 1 << 22
+_BLOCK_ROWS_PER_SPEAKER = 1 / 3  # where the matrix product and the rest take about as long
 
 
 @dataclass(frozen=True)
@@ -70,29 +71,35 @@ def concordant_pairs(
 ) -> Floats:
     """Return (speakers, speakers): how often a positive of one outscores a negative of the other. A tie is a half."""
     rising, ascending = np.argsort(positives), np.argsort(negatives)
-    ordered, negative_speakers = positives[rising], negative_speakers[ascending]
-    places = [np.searchsorted(ordered, negatives[ascending], side) for side in ("left", "right")]
-    # Positives with no negative between them beat the same negatives, so they share a rung.
-    steps = np.zeros(len(positives) + 1, dtype=bool)
-    steps[places[0]] = steps[places[1]] = True
-    rung = np.cumsum(steps)
-    rungs = int(rung[-1]) + 1
-    on_rung = sparse.csc_array(
-        (
-            np.ones(len(positives), dtype=int),
-            positive_speakers[rising],
-            np.searchsorted(rung[:-1], np.arange(rungs + 1)),
-        ),
-        shape=(speakers, rungs),
+    ordered, winners = negatives[ascending], positive_speakers[rising]
+    below, up_to = (np.searchsorted(ordered, positives[rising], side) for side in ("left", "right"))
+    # A tied positive counts as two halves, of which one loses its ties and the other wins them.
+    tied = below < up_to
+    shares = np.r_[1 - tied / 2, np.full(tied.sum(), 0.5)]
+    return _wins(
+        np.r_[winners, winners[tied]], np.r_[below, up_to[tied]], shares, negative_speakers[ascending], speakers
     )
-    entering, whose = rung[np.concatenate(places)], np.tile(negative_speakers, 2)
-    blocks = []
-    width = min(max(_MOST_CELLS // rungs, 1), speakers)
-    for first in range(0, speakers, width):
-        own = slice(None) if width == speakers else (whose >= first) & (whose < first + width)
-        counts = np.bincount(entering[own] * width + whose[own] - first, minlength=rungs * width).reshape(rungs, width)
-        blocks.append(on_rung @ np.cumsum(counts, axis=0, out=counts))
-    return np.hstack(blocks)[:, :speakers] / 2
+
+
+def _wins(winners: Ints, beaten: Ints, shares: Floats, losers: Ints, speakers: int) -> Floats:
+    """Return (winner, loser) sums of `shares`, where `winners[i]` beats each of `losers[: beaten[i]]`.
+
+    Whole blocks of losers are counted by one matrix product, and only the few past a block's end one by one.
+    """
+    size = math.ceil(speakers * _BLOCK_ROWS_PER_SPEAKER)
+    whole_blocks, rest = np.divmod(beaten, size)
+    ends, step = np.unique(whole_blocks * size, return_inverse=True)
+    loser_step = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
+    cells = len(ends) * speakers
+    winning = np.bincount(step * speakers + winners, shares, cells).reshape(-1, speakers)
+    losing = np.bincount(loser_step * speakers + losers[: len(loser_step)], minlength=cells).reshape(-1, speakers)
+    wins = (winning.T @ np.cumsum(losing, axis=0, dtype=float)).ravel()
+
+    order = np.argsort(rest.astype(np.min_scalar_type(size)), kind="stable")  # a radix sort, for a narrow type
+    row, beaten, shares = winners[order] * speakers, beaten[order], shares[order]
+    for back, first in enumerate(np.searchsorted(rest[order], range(1, size)), start=1):
+        np.add.at(wins, row[first:] + losers[beaten[first:] - back], shares[first:])
+    return wins.reshape(speakers, speakers)
 
 
 def r_squared(targets: Floats, predictions: Floats, fit_mean: Floats, speakers: Ints, weights: Floats) -> Floats:
