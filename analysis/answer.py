@@ -5,8 +5,9 @@ from itertools import groupby
 
 import pandas as pd
 
-from turnprobe.analysis.tables import RAW_INPUT, Results, layer_name, layers_of, where, with_main_detector
+from turnprobe.analysis.tables import ELAPSED, RAW_INPUT, Results, layer_name, layers_of, where, with_main_detector
 from turnprobe.analysis.verdicts import USEFUL_BITS
+from turnprobe.extract.frames import MAIN_COLLAR
 
 _WITHOUT_TIMING = {
     "shortcut": "gains by a speaker or cut shortcut, with no timing shown",
@@ -47,7 +48,7 @@ def live_points(results: Results) -> list[Point]:
             layer = (checks["sample_auc"] - checks["causal_auc"]).idxmax()
             own = checks.loc[layer]
             detail = f"At layer {layer} its AUC is {own['sample_auc']:.3f} offline and {own['causal_auc']:.3f} live"
-            clock = where(audit, encoder="elapsed", check="placebo_auc")["value"].max()
+            clock = where(audit, encoder=ELAPSED, check="placebo_auc")["value"].max()
             if pd.notna(own.get("placebo_auc")) and pd.notna(clock):
                 detail += f". On a fake boundary it scores {own['placebo_auc']:.3f}, and elapsed time alone {clock:.3f}"
             extent = "the whole cut" if reach == float("inf") else f"up to {reach:.0f} ms ahead"
@@ -119,7 +120,7 @@ def _best_layer(results: Results, encoder: str, reading: str, curve: pd.DataFram
 
 
 def _single_features(results: Results, added: str, reading: str) -> list[Point]:
-    scan = results.rows("features", added=added, reading=reading, collar="10", metric="bits")
+    scan = results.rows("features", added=added, reading=reading, collar=MAIN_COLLAR, metric="bits")
     points = []
     for encoder, layer in layers_of(scan) if len(scan) else ():
         useful = useful_features(with_main_detector(where(scan, encoder=encoder, layer=layer)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from turnprobe.analysis.tables import Results, layer_name, layers_of, where, with_main_detector
+from turnprobe.analysis.tables import ELAPSED, Results, layer_name, layers_of, where, with_main_detector
 
 DETECTOR_NAMES = {"logistic": "logistic", "mlp": "MLP"}
 
@@ -168,7 +168,7 @@ def audit_summary(results: Results) -> Summary | None:
     titles = {"causal_auc": "streaming AUC", "sample_auc": "offline AUC, same frames", "placebo_auc": "placebo AUC"}
     rows = []
     for encoder, layer in layers_of(audit):
-        row = {"input": encoder if encoder == "elapsed" else layer_name(encoder, layer)}
+        row = {"input": encoder if encoder == ELAPSED else layer_name(encoder, layer)}
         for _, own in where(audit, encoder=encoder, layer=layer).iterrows():
             if own["check"] in titles:
                 row[titles[own["check"]]] = with_interval(own, 3, "")

@@ -6,9 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-MAIN_COLLAR = "10"
-RAW_INPUT = "fbank"
+from turnprobe.extract.frames import MAIN_COLLAR
 
+RAW_INPUT = "fbank"
+ELAPSED = "elapsed"  # the clock by itself, where a table names an encoder
+
+Tables = dict[str, pd.DataFrame]
 Layer = tuple[str, str]  # its encoder and its name
 
 _NUMBER_COLUMNS = {

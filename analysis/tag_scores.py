@@ -60,26 +60,16 @@ def tag_tables(
             # F1 is 2J / (1 + J), where J is the share of hits among the utterances that have or draw the tag.
             found = hits[0, :, place].mean()
             least, most = (
-                2 * own / (1 + own) for own in _exact_bounds(found, said[0, :, place].mean() + support[place] - found)
+                2 * own / (1 + own) for own in _wilson_bounds(found, said[0, :, place].mean() + support[place] - found)
             )
-            rows.append(
-                (
-                    condition,
-                    tag,
-                    precision[place],
-                    recall[place],
-                    value,
-                    support[place],
-                    min(low, least),
-                    max(high, most),
-                )
-            )
+            scores = (precision[place], recall[place], value, support[place])
+            rows.append((condition, tag, *scores, min(low, least), max(high, most)))
 
     means = []
     for (condition, measure), own in summaries.items():
         bounds = interval(drawn(own, condition, measure).clip(0, 1), TAIL)
         if measure == TAGGED_DECOYS:
-            bounds["high"] = max(bounds["high"], _exact_bounds(bounds["value"] * decoy.sum(), decoy.sum())[1])
+            bounds["high"] = max(bounds["high"], _wilson_bounds(bounds["value"] * decoy.sum(), decoy.sum())[1])
         means.append({"condition": condition, "measure": measure, **bounds})
     contrasts = []
     for measure in (measure for measure, own in among.items() if own.any()):
@@ -97,7 +87,7 @@ def tag_tables(
     }
 
 
-def _exact_bounds(count: float, trials: float) -> tuple[float, float]:
+def _wilson_bounds(count: float, trials: float) -> tuple[float, float]:
     """No interval is narrower than these. A bootstrap of all hits, or of none, would give a single point."""
     from statsmodels.stats.proportion import proportion_confint
 

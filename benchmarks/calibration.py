@@ -15,12 +15,12 @@ from tqdm import tqdm
 
 from benchmarks.simulation import WITHOUT_TIMING, simulate
 from turnprobe.analysis.verdicts import VERDICT_KEYS, verdict_table
-from turnprobe.extract.frames import rng_for
+from turnprobe.extract.frames import MAIN_COLLAR, rng_for
 from turnprobe.pipelines.experiments.curve import inputs_for
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.probes.comparison import DETECTORS, Family, Outcome, make_detector
 from turnprobe.probes.design import PROTOCOLS, Design
-from turnprobe.probes.labels import DROPPED, MAIN_COLLAR, collar_labels
+from turnprobe.probes.labels import DROPPED, collar_labels
 from turnprobe.probes.sampling import draw_sample, sampled_frames
 
 PLANTED_BITS = 0.01

@@ -16,14 +16,14 @@ from benchmarks.timing import WORK, Race, corpus, timed
 from turnprobe import pipelines
 from turnprobe.analysis.metrics import METRICS
 from turnprobe.analysis.tables import where
-from turnprobe.extract.frames import rng_for
+from turnprobe.extract.frames import MAIN_COLLAR, rng_for
 from turnprobe.pipelines.experiments import curve, features
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import scheduler_for
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
-from turnprobe.probes.labels import AFTER, DROPPED, MAIN_COLLAR
+from turnprobe.probes.labels import AFTER, DROPPED
 
 PLAIN = "scikit-learn loops"
 
@@ -64,8 +64,8 @@ def _races(cuts: int, layer: str) -> Iterator[Race]:
 def _our_part(study: Study, plan: Callable, detectors: str | None = None, collars: str | None = None) -> float:
     importlib.import_module("statsmodels.stats.multitest")  # as the baseline's workers have their imports behind them
     request = Request.read(study.cache, None, None, None, detectors, collars, None)
-    with scheduler_for(None, None) as scheduler:
-        return timed(lambda: scheduler.run("benchmark", plan(study, request)))[0]
+    with scheduler_for(None, None, study.run) as scheduler:
+        return timed(lambda: scheduler.run("benchmark", plan(study, request), study.parts.keep))[0]
 
 
 class _PlainStudy:

@@ -30,6 +30,7 @@ SAMPLES_PER_FRAME = SAMPLE_RATE // FRAME_RATE
 FRAME_MS = 1000 // FRAME_RATE
 # In the streaming reading, a frame may use the audio up to this many frames past its end.
 GRACE_FRAMES = 1
+MAIN_COLLAR = "10"  # frames on each side of a turn end that count as positive, as the tables write it
 
 
 def sample_at(seconds: float, rate: int = SAMPLE_RATE) -> int:

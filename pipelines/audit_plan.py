@@ -4,9 +4,17 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.extract.cache import Cache
-from turnprobe.extract.frames import FRAME_RATE, GRACE_FRAMES, Ints, frame_known_at, rng_for, seconds_needed
+from turnprobe.extract.frames import (
+    FRAME_RATE,
+    GRACE_FRAMES,
+    MAIN_COLLAR,
+    Ints,
+    frame_known_at,
+    rng_for,
+    seconds_needed,
+)
 from turnprobe.probes.endpointing import DELAYS, LONGEST_TIMEOUT
-from turnprobe.probes.labels import GUARD_FRAMES, MAIN_COLLAR
+from turnprobe.probes.labels import GUARD_FRAMES
 
 _TIMED = ["cut", "speaker", "start", "turn_end", "end"]
 _TAILS_LONG_ENOUGH = 0.75

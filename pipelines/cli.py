@@ -1,5 +1,7 @@
 """The command line. Each command imports its pipeline only when it runs, which keeps `--help` quick."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -298,6 +300,7 @@ add_commands(app)
 
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    atexit.register(gc.freeze)  # Python's last sweep of torch's objects would take most of a second.
     try:
         app()
     except SystemExit as ending:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from turnprobe.extract.errors import UserError
@@ -19,7 +21,7 @@ _KEPT = "Finished work is kept: run the same command again."
 
 
 @contextmanager
-def connected(address: str, workers: int, threads: int) -> Iterator[Any]:
+def connected(address: str, run: Path, workers: int, threads: int) -> Iterator[Any]:
     """Yield a client with at least one worker. The address `local` starts a cluster of this size on loopback."""
     from distributed import Client, KilledWorker, LocalCluster
     from distributed.comm import CommClosedError
@@ -40,11 +42,30 @@ def connected(address: str, workers: int, threads: int) -> Iterator[Any]:
             if not client.nthreads():
                 say(f"Waiting for a worker to join {address}.")
             client.wait_for_workers(1)
-            yield client
+            _require_ready(client, run)
+            try:
+                yield client
+            except UserError:
+                _require_ready(client, run)  # One that joined since may be the real cause.
+                raise
         except KilledWorker as error:
             raise UserError(f"Several workers died on one task, as when they lack memory. {_KEPT}") from error
         except (CommClosedError, CancelledError) as error:
             raise UserError(f"The Dask scheduler at {address} went away. {_KEPT}") from error
+
+
+def _require_ready(client: Any, run: Path) -> None:
+    # An inner function is sent whole, so it runs without turnprobe. Any task of ours would end such a worker.
+    def look(folder: Path) -> tuple[list[str], bool]:
+        return [own.version for own in metadata.distributions(name="turnprobe")], folder.is_dir()
+
+    ours = metadata.version("turnprobe")
+    for worker, (versions, sees_run) in client.run(look, run.absolute(), on_error="ignore").items():
+        if ours not in versions[:1]:
+            has = f"turnprobe {versions[0]}" if versions else "no turnprobe"
+            raise UserError(f"The worker {worker} has {has}, and this command {ours}. Start it from this environment.")
+        if not sees_run:
+            raise UserError(f"The worker {worker} cannot see {run.absolute()}. Put the run where every node has it.")
 
 
 def next_finished(client: Any, futures: Collection[Any]) -> set[Any]:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -64,9 +65,10 @@ class ClusterFiller(Filler):
     def fill_rows(self, rows: range, marks: bool = True) -> Written:
         workers = max(len(self._client.nthreads()), 1)
         count = workers * -(-len(rows) // (workers * _MOST_CUTS_A_PART))
-        size, parts = GROUP_CUTS * -(-len(rows) // (count * GROUP_CUTS)), []
-        for own in (rows[first : first + size] for first in range(0, len(rows), size)):
-            if groups := self.groups(*self.writers(own)):
+        edges = {GROUP_CUTS * round(len(rows) * number / count / GROUP_CUTS) for number in range(count)}
+        parts = []
+        for own in (rows[first:last] for first, last in pairwise(sorted({*edges, len(rows)})) if first < len(rows)):
+            if groups := self.groups(self.needed_cuts(*self.writers(own))):
                 parts.append(self._part(own, (row for group in groups for row in group)))
         if parts and "prosody" in self.base:
             next_finished(self._client, [self._client.submit(warm_up, pure=False)])
@@ -94,12 +96,15 @@ class ClusterFiller(Filler):
                 running[self._client.submit(work, waiting.pop(), seat, pure=False, **where)] = worker
             for future in next_finished(self._client, running):
                 del running[future]
-                if future.status == "finished":
-                    yield future.result()
-                else:
+                if future.status in ("error", "cancelled"):
                     waiting, failed = [], future
-        if failed:
-            failed.result()
+                else:
+                    yield future.result()
+        try:
+            if failed:
+                failed.result()
+        except UserError as error:  # The command has already read the audio and the model for itself.
+            raise UserError(f"On a worker: {error}") from error
 
     def _seat(self, worker: str, workers: list[str]) -> int:
         if worker not in self._seats:
@@ -126,8 +131,6 @@ def _drop_runners() -> None:
 def _at_work(part: _Part, seat: int) -> Iterator[Filler]:
     from distributed import get_worker
 
-    if not part.run.is_dir():
-        raise UserError(f"A worker cannot see {part.run}. Put the run and the corpus where every node has them.")
     # Dask's nanny makes its worker a daemon, which may not start the processes that Praat needs.
     multiprocessing.current_process().daemon = False
     with _one_at_a_time:

@@ -8,7 +8,7 @@ from turnprobe.pipelines.console import say
 from turnprobe.pipelines.run_folder import PathLike, as_path
 
 if TYPE_CHECKING:
-    from turnprobe.pipelines.probing import Tables
+    from turnprobe.analysis.tables import Tables
 
 DEMO_ENCODER = "openai/whisper-tiny"
 DEMO_OPTIONS = {"window": 6}  # The audit encodes thousands of short prefixes. The Makefile repeats this.

@@ -10,6 +10,7 @@ import pandas as pd
 
 from turnprobe.analysis.intervals import interval, speaker_draws, tail_share
 from turnprobe.analysis.metrics import quotient
+from turnprobe.analysis.tables import Tables
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Bools, Floats, rng_for
@@ -18,13 +19,13 @@ from turnprobe.pipelines import audit_plan
 from turnprobe.pipelines.audit_store import known_delays, read_causally
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.locks import working_in
-from turnprobe.pipelines.probing import Tables, claim_folder, record_study
+from turnprobe.pipelines.probing import claim_folder, record_study
 from turnprobe.pipelines.reporting import write_report
 from turnprobe.pipelines.results import publish
 from turnprobe.pipelines.run_folder import MANIFEST, PathLike, as_path, read_json
 from turnprobe.pipelines.scheduling import Job, scheduler_for
 from turnprobe.pipelines.scoring import Panel
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.sources import PROSODY, Source
 from turnprobe.pipelines.study import Study
 from turnprobe.pipelines.views import streaming_kind
 from turnprobe.probes.endpointing import DELAYS, Policy, Tradeoff, cuts_off, with_delay
@@ -32,7 +33,6 @@ from turnprobe.probes.logistic import LogisticProbe
 from turnprobe.probes.scaling import standardise
 from turnprobe.probes.splits import Split
 
-_PROSODY = Source.of_layer("prosody", "0")
 _BUDGET_STEP = 0.05
 _TABULATED_LATENCIES, _TABULATED_CUTOFFS = (0.3, 0.6), (0.05, 0.1)
 _FEWEST_CUTOFFS = 5  # a share of the pauses that comes to fewer than this is not tabulated
@@ -144,14 +144,14 @@ def endpoint(run: PathLike, *, out: PathLike | None = None, jobs: int | None = N
     pauses = _Pauses(study)
     pauses.require_enough()
 
-    with working_in(folder, "probe"), scheduler_for(jobs, None) as scheduler:
+    with working_in(folder, "probe"), scheduler_for(jobs, None, study.run) as scheduler:
         claim_folder(study, overwrite=False)
         view = "audited" if study.audit else "offline"
-        key = study.key("endpoint", [_PROSODY, *layers], [], _view=view, _layers=" ".join(s.label for s in layers))
+        key = study.key("endpoint", [PROSODY, *layers], [], _view=view, _layers=" ".join(s.label for s in layers))
         if not study.parts.has(key):
             fits: dict[tuple[Source, ...], list[_Fit]] = {}
-            inputs = [(_PROSODY,), *((layer,) for layer in layers), *((layer, _PROSODY) for layer in layers)]
-            scheduler.run("endpoint", [_job(pauses, sources, fits) for sources in inputs])
+            inputs = [(PROSODY,), *((layer,) for layer in layers), *((layer, PROSODY) for layer in layers)]
+            scheduler.run("endpoint", [_job(pauses, sources) for sources in inputs], fits.update)
             study.parts.remove(study.parts.holding("endpointing"))
             study.parts.save(key, **_tables(pauses, _systems(pauses, layers, fits)))
         record_study(study, Panel(study.design))
@@ -170,10 +170,9 @@ def _causal_layers(study: Study) -> list[Source]:
     return layers
 
 
-def _job(pauses: _Pauses, sources: tuple[Source, ...], fits: dict[tuple[Source, ...], list[_Fit]]) -> Job:
+def _job(pauses: _Pauses, sources: tuple[Source, ...]) -> Job:
     steps = [partial(pauses.fit, sources, split) for split in pauses.study.design.splits]
-    keep = partial(fits.__setitem__, sources)
-    return Job(partial(pauses.states, sources), steps, keep, pauses.study.size_of(*sources), 0)
+    return Job(partial(pauses.states, sources), steps, lambda fits: {sources: fits}, pauses.study.size_of(*sources), 0)
 
 
 def _systems(
@@ -181,11 +180,11 @@ def _systems(
 ) -> dict[str, list[_Fit]]:
     """In each split, the select speakers choose each encoder's layer."""
     splits = pauses.study.design.splits
-    systems = {"silence": [pauses.fit((), split, None) for split in splits], "prosody": fits[_PROSODY,]}
+    systems = {"silence": [pauses.fit((), split, None) for split in splits], "prosody": fits[PROSODY,]}
     for stream in dict.fromkeys(layer.stream for layer in layers):
         own = [fits[layer,] for layer in layers if layer.stream == stream]
         systems[stream] = [min(rivals, key=lambda fit: fit.merit) for rivals in zip(*own, strict=True)]
-        systems[f"{stream}+prosody"] = [fits[*fit.sources, _PROSODY][n] for n, fit in enumerate(systems[stream])]
+        systems[f"{stream}+prosody"] = [fits[*fit.sources, PROSODY][n] for n, fit in enumerate(systems[stream])]
     return systems
 
 
@@ -193,7 +192,7 @@ def _tables(pauses: _Pauses, systems: dict[str, list[_Fit]]) -> dict[str, pd.Dat
     curve, points = [], []
     inner = int((pauses.reported & ~pauses.final).sum())
     for system, fits in systems.items():
-        used = dict.fromkeys(source.layer for fit in fits for source in fit.sources if source != _PROSODY)
+        used = dict.fromkeys(source.layer for fit in fits for source in fit.sources if source != PROSODY)
         names = {"system": system, "layers": " ".join(used) or "0"}
         for budget in pauses.budgets:
             scores = pauses.score(fits, [fit.tradeoff.within_latency(budget) for fit in fits])

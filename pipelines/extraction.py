@@ -56,7 +56,7 @@ def extract(
     bases = BASES_OF[task] if bases is None else bases
     names = [spec.name for spec in specs]
     with working_in(run), ExitStack() as held:
-        client = scheduler and held.enter_context(connected(scheduler, *_local_cluster(scheduler, device, cores)))
+        client = scheduler and held.enter_context(connected(scheduler, run, *_local_cluster(scheduler, device, cores)))
         with cache_locked(run):
             for name in names:
                 held.enter_context(stream_locked(run, name))

@@ -116,14 +116,16 @@ class Filler:
     def writers(self, rows: range, marks: bool = True) -> tuple[Writers, Writers]:
         """Return a writer for each base stream and each of the task's layers, of the shards that begin in `rows`."""
         base = {name: LayerWriter(self.cache, name, "0", rows, marks) for name in self.base}
-        task = self.task
-        return base, {
-            own: LayerWriter(self.cache, task.stream, own, rows, marks) for own in task.layers
-        } if task else {}
+        if self.task is None:
+            return base, {}
+        return base, {own: LayerWriter(self.cache, self.task.stream, own, rows, marks) for own in self.task.layers}
 
-    def groups(self, base: Writers, states: Writers) -> list[range]:
-        """Return the groups of cuts that the task needs, or without one, that the base streams need."""
-        starts = {row - row % GROUP_CUTS for writer in (states or base).values() for row in writer.wanted_cuts()}
+    def needed_cuts(self, base: Writers, states: Writers) -> set[int]:
+        """Return the rows that the task needs, or without one, that the base streams need."""
+        return {row for writer in (states or base).values() for row in writer.wanted_cuts()}
+
+    def groups(self, rows: Iterable[int]) -> list[range]:
+        starts = {row - row % GROUP_CUTS for row in rows}
         return [range(start, min(start + GROUP_CUTS, len(self.cuts))) for start in sorted(starts)]
 
     def counting(self, total: int) -> Any:
@@ -132,12 +134,11 @@ class Filler:
     def fill_rows(self, rows: range, marks: bool = True) -> dict[tuple[str, str], list[int]]:
         """Return the shards written, by stream and layer. Without `marks`, recording them is left to the caller."""
         base, states = self.writers(rows, marks)
-        wanted, writers = (
-            {name: writer.wanted_cuts() for name, writer in base.items()},
-            [*base.values(), *states.values()],
-        )
-        if not (groups := self.groups(base, states)):
+        wanted = {name: writer.wanted_cuts() for name, writer in base.items()}
+        writers = [*base.values(), *states.values()]
+        if not (needed := self.needed_cuts(base, states)):
             return {}
+        groups = self.groups(needed)
         orders = ([self._order(row, [name for name in base if row in wanted[name]]) for row in own] for own in groups)
 
         def storing_base(prepared: Iterable[list[Prepared]]) -> Iterator[list[Prepared]]:
@@ -152,18 +153,18 @@ class Filler:
             self._warming.result()
         prepared = storing_base(map_ahead(self._pool, prepare, orders, ahead=self._workers))
         with ExitStack() as stack:
-            advance = stack.enter_context(self.counting(sum(map(len, groups))))
+            advance = stack.enter_context(self.counting(len(needed)))
             for writer in writers:
                 stack.enter_context(writer)
             if self._runner is None:
                 for group in prepared:
-                    advance(len(group))
+                    advance(sum(cut.order.row in needed for cut in group))
             else:
                 jobs = ([(cut.order.row, cut.samples, cut.order.seconds) for cut in group] for group in prepared)
-                for row, layers in self._runner.encode(jobs):
+                for row, layers in self._runner.encode(jobs, needed):
                     for layer, frames in layers.items():
                         states[layer].add(row, frames[self._kept])
-                    advance(1)
+                    advance(row in needed)
         return {(writer.stream, writer.layer): writer.written for writer in writers}
 
     def _start_workers(self, beside_cpu_encoder: bool = False) -> None:

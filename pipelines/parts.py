@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from turnprobe.analysis.tables import Tables
 from turnprobe.pipelines.run_folder import PARTS, read_json, write_json
 
 _KEY_FILE = "key.json"
@@ -29,6 +30,9 @@ class Key:
         return f"{self.kind}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
 
+Made = list[tuple[Key, Tables]]  # what one job gives
+
+
 @dataclass(frozen=True)
 class Parts:
     study_folder: Path
@@ -40,6 +44,10 @@ class Parts:
     def has(self, key: Key) -> bool:
         return (self.folder / key.name / _KEY_FILE).is_file()
 
+    def keep(self, made: Made) -> None:
+        for key, tables in made:
+            self.save(key, **tables)
+
     def save(self, key: Key, **tables: pd.DataFrame) -> None:
         """Keep all of a part's tables, or none."""
         scratch = self.folder / f".{uuid.uuid4().hex}"
@@ -47,9 +55,6 @@ class Parts:
         for name, table in tables.items():
             table.to_parquet(scratch / f"{name}.parquet", index=False)
         write_json(scratch / _KEY_FILE, asdict(key))
-        if self.has(key):  # A worker that outlived its command got there first.
-            shutil.rmtree(scratch)
-            return
         shutil.rmtree(self.folder / key.name, ignore_errors=True)
         scratch.rename(self.folder / key.name)
 
@@ -63,7 +68,7 @@ class Parts:
     def read(self, key: Key, table: str) -> pd.DataFrame:
         return pd.read_parquet(self.folder / key.name / f"{table}.parquet")
 
-    def gather(self, *tables: str) -> dict[str, pd.DataFrame]:
+    def gather(self, *tables: str) -> Tables:
         """Join each table's rows from every part that has it, each row led by its key's columns."""
         pieces = defaultdict(list)
         for key in self.finished():

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from turnprobe.analysis.intervals import DRAWS
+from turnprobe.analysis.tables import Tables
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.layout import TURNS
@@ -27,8 +28,6 @@ from turnprobe.pipelines.study import Study
 from turnprobe.pipelines.views import explain_readings
 from turnprobe.probes import design
 from turnprobe.probes.reconstruction import MOST_FIT_FRAMES
-
-Tables = dict[str, pd.DataFrame]
 
 _WORTH_AN_EARLY_REPORT_SECONDS = 60
 _PLANS = {
@@ -75,7 +74,7 @@ def probe(
         cache.require_finished(source.stream, source.layer)
     panel = Panel(study.design)
 
-    with working_in(study.folder, "probe"), scheduler_for(jobs, scheduler) as workers:
+    with working_in(study.folder, "probe"), scheduler_for(jobs, scheduler, study.run) as workers:
         claim_folder(study, overwrite)
         unusable = len(study.design.usable) - study.design.usable.sum()
         say(
@@ -89,7 +88,7 @@ def probe(
         for parts in filter(None, (["curve"] * ("curve" in request.parts()), rest)):
             began, title = time.monotonic(), parts[0] if len(parts) == 1 else "the rest"
             if planned := [job for part in parts for job in _PLANS[part](study, request)]:
-                workers.run(title, sorted(planned, key=lambda job: len(job.steps) > 1))
+                workers.run(title, sorted(planned, key=lambda job: len(job.steps) > 1), study.parts.keep)
                 record_study(study, panel, {title: round(time.monotonic() - began, 1)})
             tables = publish(study)
             if parts == ["curve"] and on_curve:

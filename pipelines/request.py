@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import MAIN_COLLAR
 from turnprobe.pipelines.options import Names, listed, require_choice
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.sources import Source, stream_named
 from turnprobe.probes.comparison import DETECTORS
-from turnprobe.probes.labels import AFTER, MAIN_COLLAR
+from turnprobe.probes.labels import AFTER
 
 PARTS = ("curve", "audit", "baselines", "reconstruction", "features", "selection", "similarity")
 
@@ -78,9 +79,7 @@ def last_layers(layers: list[Source]) -> list[Source]:
 
 
 def _layers(cache: Cache, encoders: list[str], names: list[str]) -> list[Source]:
-    # A stream may be named as it was extracted, as in openai/whisper-tiny.
-    streams = [name.rstrip("/").rpartition("/")[2] for name in encoders]
-    streams = streams or [stream for stream in cache.streams() if stream != "prosody"]
+    streams = list(map(stream_named, encoders)) or [stream for stream in cache.streams() if stream != "prosody"]
     cached = [Source.of_layer(stream, layer) for stream in streams for layer in cache.layers(stream)]
     if unknown := [name for name in names if all(source.layer != name for source in cached)]:
         held = "; ".join(f"{stream} has {', '.join(cache.layers(stream))}" for stream in streams)

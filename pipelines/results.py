@@ -11,7 +11,7 @@ from scipy.special import expit
 from turnprobe.analysis.intervals import interval
 from turnprobe.analysis.metrics import HIGHER_IS_BETTER, METRICS
 from turnprobe.analysis.verdicts import verdict_table
-from turnprobe.extract.frames import FRAME_RATE
+from turnprobe.extract.frames import FRAME_RATE, MAIN_COLLAR
 from turnprobe.extract.layout import CONTOUR_COLUMNS, CONTOURS
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.parts import Key
@@ -26,7 +26,6 @@ from turnprobe.pipelines.run_folder import (
 )
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.study import Study
-from turnprobe.probes.labels import MAIN_COLLAR
 
 _PAIR_COLUMNS = ["stream_a", "layer_a", "stream_b", "layer_b", "measure"]
 _LABEL_COLUMNS = ("encoder", "layer", "added", "reading", "detector")

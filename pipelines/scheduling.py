@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -13,6 +14,8 @@ from threadpoolctl import threadpool_limits
 from turnprobe.pipelines.cluster import connected, next_finished
 from turnprobe.pipelines.console import progress
 from turnprobe.pipelines.options import job_count
+
+Keep = Callable[[Any], object]
 
 _MEMORY_BUDGET = 3.0e9
 _BUDGET_PER_JOB_ASKED = 0.75e9
@@ -24,11 +27,11 @@ _loaded: dict[str, Any] = {}
 
 @dataclass(frozen=True)
 class Job:
-    """Load once, run each step on what was loaded, then keep their results."""
+    """Load once, run each step on what was loaded, then make one result of theirs."""
 
     load: Callable[[], Any]
     steps: Sequence[Callable[[Any], Any]]
-    finish: Callable[[list[Any]], None]
+    finish: Callable[[list[Any]], Any]
     loaded_bytes: float
     step_bytes: float
 
@@ -39,11 +42,12 @@ class Scheduler:
     budget: float
     client: Any = None
 
-    def run(self, title: str, jobs: Sequence[Job]) -> None:
+    def run(self, title: str, jobs: Sequence[Job], keep: Keep) -> None:
+        """`keep` gets each job's result in this process, so that a cluster's workers write nothing."""
         if jobs:
-            (self._run_on_cluster if self.client else self._run_here)(title, jobs)
+            (self._run_on_cluster if self.client else self._run_here)(title, jobs, keep)
 
-    def _run_here(self, title: str, jobs: Sequence[Job]) -> None:
+    def _run_here(self, title: str, jobs: Sequence[Job], keep: Keep) -> None:
         import dask
         from dask.callbacks import Callback
 
@@ -52,7 +56,7 @@ class Scheduler:
         for number, job in enumerate(jobs):
             loaded = dask.delayed(partial(_load, job.load))(finished[: self._first_beside(jobs, number)])
             own = [dask.delayed(step)(loaded) for step in job.steps]
-            finished.append(dask.delayed(job.finish)(own))
+            finished.append(dask.delayed(partial(_finish_and_keep, job.finish, keep))(own))
             steps += own
         counted = {task.key for task in (*steps, *finished)}
         with (
@@ -62,7 +66,7 @@ class Scheduler:
         ):
             dask.compute(finished, scheduler="threads", num_workers=self.threads)
 
-    def _run_on_cluster(self, title: str, jobs: Sequence[Job]) -> None:
+    def _run_on_cluster(self, title: str, jobs: Sequence[Job], keep: Keep) -> None:
         running = set()
         for number, job in enumerate(jobs):
             submit, name = partial(self.client.submit, pure=False, priority=-number), uuid.uuid4().hex
@@ -75,7 +79,7 @@ class Scheduler:
             while running:
                 for future in next_finished(self.client, running):
                     running.remove(future)
-                    future.result()
+                    keep(future.result())
                     advance(1)
         self.client.run(_unload, on_error="ignore")
 
@@ -94,12 +98,12 @@ class Scheduler:
 
 
 @contextmanager
-def scheduler_for(jobs: int | None, address: str | None) -> Iterator[Scheduler]:
+def scheduler_for(jobs: int | None, address: str | None, run: Path) -> Iterator[Scheduler]:
     """Use threads here, where numpy runs free of the interpreter's lock, or the Dask scheduler at `address`."""
     if address is None:
         yield Scheduler(job_count(jobs), max(_MEMORY_BUDGET, _BUDGET_PER_JOB_ASKED * (jobs or 0)))
         return
-    with connected(address, workers=job_count(jobs), threads=1) as client:
+    with connected(address, run, workers=job_count(jobs), threads=1) as client:
         yield Scheduler(sum(client.nthreads().values()), _MEMORY_BUDGET, client)
 
 
@@ -117,8 +121,12 @@ def _run_steps(job: str, load: Callable[[], Any], steps: Sequence[Callable[[Any]
     return [step(loaded) for step in steps]
 
 
-def _finish(finish: Callable[[list[Any]], None], batches: list[list[Any]]) -> None:
-    finish([result for batch in batches for result in batch])
+def _finish_and_keep(finish: Callable[[list[Any]], Any], keep: Keep, results: list[Any]) -> None:
+    keep(finish(results))
+
+
+def _finish(finish: Callable[[list[Any]], Any], batches: list[list[Any]]) -> Any:
+    return finish([result for batch in batches for result in batch])
 
 
 def _unload() -> None:

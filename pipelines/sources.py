@@ -42,7 +42,7 @@ class Source:
             columns = tuple(n for n, name in enumerate(COLUMNS) if name.partition(".")[0] in _BANK_PARTS[part])
             return cls(f"prosody/{part}", "prosody", "0", columns)
         stream, _, layer = text.partition(":")
-        stream = stream.rstrip("/").rpartition("/")[2]  # It may be named as it was extracted.
+        stream = stream_named(stream)
         if layer or len(cache.settings(stream)["layers"]) > 1:
             return cls.of_layer(stream, layer or "".join(cache.layers(stream)[-1:]))
         return cls(stream, stream, cache.settings(stream)["layers"][0])
@@ -74,3 +74,11 @@ class Source:
         if self.stream == "prosody":
             names = np.array([name.partition(".")[0] for name in names])
         return {str(name): np.flatnonzero(names == name) for name in dict.fromkeys(names)}
+
+
+PROSODY, FBANK = Source.of_layer("prosody", "0"), Source.of_layer("fbank", "0")
+
+
+def stream_named(name: str) -> str:
+    """A stream may be named as it was extracted, as in openai/whisper-tiny."""
+    return name.rstrip("/").rpartition("/")[2]

@@ -67,9 +67,9 @@ class Study:
         depth = self.stream_settings[layer.stream]["layers"].index(layer.layer)
         return [layer.stream != "fbank", layer.stream, depth]
 
-    def size_of(self, *sources: Source) -> int:
-        """Return the bytes that these take in memory."""
-        sizes = (4 * int(self.cache.offsets[-1]) * self.dims_of(source) for source in sources)
+    def size_of(self, *sources: Source, frames: int | None = None) -> int:
+        """Return the bytes that these take in memory, at all frames or at so many."""
+        sizes = (4 * (frames or int(self.cache.offsets[-1])) * self.dims_of(source) for source in sources)
         return sum(size for size in sizes if size <= MOST_BYTES_LOADED)
 
     def dims_of(self, *sources: Source) -> int:

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from turnprobe.extract.frames import Ints, Rows
+from turnprobe.extract.frames import MAIN_COLLAR, Ints, Rows
 from turnprobe.pipelines.audit_store import PREFIXES, known_delays, read_causally
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
 from turnprobe.probes.design import Design
-from turnprobe.probes.labels import MAIN_COLLAR
 from turnprobe.probes.sampling import has_grace, sampled_frames
 
 OFFLINE, DELAYED, SAMPLED = "offline", "delayed", "sampled"

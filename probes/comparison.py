@@ -1,28 +1,24 @@
 """The comparison at the heart of the method: one detector, fitted on a layer alone, joint, and with each control."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from turnprobe.extract.frames import Bools, Floats, Ints, Rows, rng_for
-from turnprobe.probes.controls import Residualiser, clock_table, group_means, unbiased_rows
+from turnprobe.extract.frames import Bools, Floats, Ints, rng_for
 from turnprobe.probes.design import Design
 from turnprobe.probes.detector import Detector, family_logits
+from turnprobe.probes.inputs import Inputs, chunks
 from turnprobe.probes.labels import DROPPED
 from turnprobe.probes.logistic import LogisticProbe
 from turnprobe.probes.mlp import MLPProbe
 from turnprobe.probes.scaling import Scale, standardise
-from turnprobe.probes.splits import Split
 
 DETECTORS = ("logistic", "mlp")
 RECALL = 0.9
 
-_RESIDUAL_FIT_FRAMES = 40_000
 _CALIBRATION_FRAMES = 10_000
-_CHUNK_FRAMES = 2048
-_GATHERED_FRAMES = 256  # few enough to stay in the processor's cache
 _FEATURES_AT_ONCE = {"logistic": 21, "mlp": 3}
 _SUREST_LOGIT = 27.0  # a probability of 2e-12, which float64 still tells from 0 and 1
 
@@ -31,72 +27,6 @@ def make_detector(name: str, design: Design) -> Detector:
     if name == "logistic":
         return LogisticProbe(scoring=design.protocol.scoring)
     return MLPProbe(random_state=int(rng_for(design.seed, "mlp").integers(2**31)))
-
-
-def chunks(rows: Ints) -> Iterator[Ints]:
-    for start in range(0, len(rows), _CHUNK_FRAMES):
-        yield rows[start : start + _CHUNK_FRAMES]
-
-
-class Inputs:
-    """A layer and an added stream under one split. All that is fitted here sees only the fit speakers.
-
-    `held` are the arrays (frames, dims) that both inputs get. The added stream is standardised and, where the
-    protocol says so, reduced to what they do not already hold.
-    """
-
-    def __init__(self, design: Design, split: Split, held: Sequence[Rows], added: Rows | None, clock: bool) -> None:
-        self.design, self.split, self._held = design, split, held
-        frames = design.frames
-        self._clock = None
-        if clock:
-            fit_positions = frames.position[design.rows_of(split.fit)]
-            self._clock = clock_table(fit_positions, int(frames.position.max()) + 1).astype(np.float32)
-        if added is not None:
-            self.added = self._prepare(added)
-            typical = unbiased_rows(frames)
-            self._cut_means = group_means(
-                self.added if len(typical) == len(added) else self.added[typical], frames.cut[typical]
-            )
-
-    def shared(self, rows: Ints) -> Floats:
-        """Return a fresh copy of the alone input at these frames, not yet standardised."""
-        parts: list[tuple[Rows, Ints]] = [(values, rows) for values in self._held]
-        if self._clock is not None:
-            parts.append((self._clock, self.design.frames.position[rows]))
-        edges = np.cumsum([0, *(values.shape[1] for values, _ in parts)])
-        joined = np.empty((len(rows), edges[-1]), dtype=np.float32)
-        for (values, own), first, last in zip(parts, edges, edges[1:], strict=False):
-            for start in range(0, len(rows), _GATHERED_FRAMES):
-                joined[start : start + _GATHERED_FRAMES, first:last] = values[own[start : start + _GATHERED_FRAMES]]
-        return joined
-
-    def blocks(self, rows: Ints, column_sets: Sequence[Ints | slice], cut_mean: bool) -> list[Floats]:
-        """For each set of added columns, return it as it is, then each time shift, then if asked its cut means."""
-        if not column_sets:
-            return []
-        versions = [self.added[rows], *(self.added[order[rows]] for order in self.design.shifts)]
-        if cut_mean:
-            versions.append(self._cut_means[self.design.frames.cut[rows]])
-        return [version[:, columns] for columns in column_sets for version in versions]
-
-    def _prepare(self, added: Rows) -> Floats:
-        rows = self.design.whole_cut_rows(self.split.fit, _RESIDUAL_FIT_FRAMES)
-        sample = added[rows].astype(np.float32, copy=False)
-        own_scale, prepared, weights = standardise(sample), np.empty(added.shape, np.float32), None
-        if self.design.protocol.residualises:
-            scale = standardise(held := self.shared(rows))
-            is_sample = self.design.frames.sampled_positions is not None
-            self.residualiser = Residualiser(alpha=None) if is_sample else Residualiser()
-            self.residualiser.fit(held, sample, groups=self.design.frames.cut[rows])
-            weights = (self.residualiser.coef_ * scale.factor).T
-        for chunk in chunks(np.arange(len(added))):
-            own = prepared[chunk[0] : chunk[-1] + 1]
-            own[:] = own_scale.apply(added[chunk].astype(np.float32, copy=False))
-            if weights is not None:
-                own -= (self.shared(chunk) - scale.mean) @ weights
-                own -= self.residualiser.intercept_
-        return prepared
 
 
 @dataclass(frozen=True)
@@ -125,43 +55,70 @@ class Family:
         column_sets: Sequence[Ints | slice] = (slice(None),),
         tuned: bool = False,
     ) -> None:
-        self._inputs, self._collar, self._column_sets, self._cut_mean = inputs, collar, column_sets, not tuned
-        design = inputs.design
+        self.inputs, self._column_sets, self._cut_mean = inputs, column_sets, not tuned
+        design, self.labels = inputs.design, inputs.design.labels(collar)
         rows = design.balanced_rows(inputs.split.fit, collar)
         shared = inputs.shared(rows)
         self.scale: Scale = standardise(shared)
         fit = detector.fit_additions if tuned else detector.fit_family
-        self.members = fit(shared, self._blocks(rows), design.labels(collar)[rows], design.frames.speaker[rows])
+        self.members = fit(shared, self.blocks(rows), self.labels[rows], design.frames.speaker[rows])
 
         self.platt = np.tile(np.array([1, 0], dtype=np.float32), (len(self.members), 1))
         if detector.needs_calibration:
             rows = design.balanced_rows(inputs.split.select, collar, _CALIBRATION_FRAMES)
-            self.platt = np.array([_platt(own, design.labels(collar)[rows]) for own in self.logits(rows)], np.float32)
-        rows = design.rows_of(inputs.split.select)
-        positives = self.logits(rows[design.labels(collar)[rows] == 1])
-        self.thresholds = np.quantile(positives, 1 - RECALL, axis=1, method="lower", keepdims=True)
+            self.platt = np.array([_platt(own, self.labels[rows]) for own in self.logits(rows)], np.float32)
 
     def logits(self, rows: Ints) -> Floats:
         """Return (members, frames)."""
-        raw = [
-            family_logits(self.members, self.scale.apply(self._inputs.shared(chunk)), self._blocks(chunk))
-            for chunk in chunks(rows)
-        ]
-        return (np.hstack(raw) * self.platt[:, :1] + self.platt[:, 1:]).clip(-_SUREST_LOGIT, _SUREST_LOGIT)
+        return np.hstack([self.logits_from(self.inputs.shared(own), self.blocks(own)) for own in chunks(rows)])
+
+    def logits_from(self, shared: Floats, blocks: Sequence[Floats]) -> Floats:
+        """Return the logits of alone and of a member for each block. `shared` is overwritten."""
+        count = 1 + len(blocks)
+        raw = family_logits(self.members[:count], self.scale.apply(shared), blocks)
+        return (raw * self.platt[:count, :1] + self.platt[:count, 1:]).clip(-_SUREST_LOGIT, _SUREST_LOGIT)
+
+    def blocks(self, rows: Ints) -> list[Floats]:
+        return self.inputs.blocks(rows, self._column_sets, self._cut_mean)
 
     def outcome(self) -> Outcome:
-        logits = self.logits(self._inputs.design.rows_of(self._inputs.split.report))
-        return Outcome(logits, logits >= self.thresholds)
+        return outcomes([self])[0]
 
-    def on_select_speakers(self) -> tuple[Floats, Ints]:
+    def alone_on_select_speakers(self) -> tuple[Floats, Ints]:
         """Return the logits and labels of the select speakers' labelled frames."""
-        design = self._inputs.design
-        rows = design.rows_of(self._inputs.split.select)
-        rows = rows[design.labels(self._collar)[rows] != DROPPED]
-        return self.logits(rows), design.labels(self._collar)[rows]
+        rows = self.inputs.design.rows_of(self.inputs.split.select)
+        rows = rows[self.labels[rows] != DROPPED]
+        return np.hstack([self.logits_from(self.inputs.shared(own), [])[0] for own in chunks(rows)]), self.labels[rows]
 
-    def _blocks(self, rows: Ints) -> list[Floats]:
-        return self._inputs.blocks(rows, self._column_sets, self._cut_mean)
+
+def outcomes(families: Sequence[Family]) -> list[Outcome]:
+    """Score families of the same inputs and added columns on the reported speakers."""
+    inputs = families[0].inputs
+    rows = inputs.design.rows_of(inputs.split.report)
+    logits = _logits_together(families, rows, np.ones((len(families), len(rows)), bool))
+    return [Outcome(own, own >= threshold) for own, threshold in zip(logits, thresholds(families), strict=True)]
+
+
+def thresholds(families: Sequence[Family]) -> list[Floats]:
+    """Return (members, 1) for each: the logits that catch `RECALL` of the select speakers' positive frames."""
+    inputs = families[0].inputs
+    rows = inputs.design.rows_of(inputs.split.select)
+    positives = _logits_together(families, rows, np.array([family.labels[rows] == 1 for family in families]))
+    return [np.quantile(own, 1 - RECALL, axis=1, method="lower", keepdims=True) for own in positives]
+
+
+def _logits_together(families: Sequence[Family], rows: Ints, wanted: Bools) -> list[Floats]:
+    """Return each family's logits at the rows that it wants, (families, rows), reading each row once.
+
+    A family meets the same chunks whichever others are present, so that a resumed run rounds alike.
+    """
+    found: list[list[Floats]] = [[] for _ in families]
+    for chunk, by_family in zip(chunks(rows), chunks(wanted.T), strict=True):
+        if (read := by_family.any(axis=1)).any():
+            shared, blocks = families[0].inputs.shared(chunk[read]), families[0].blocks(chunk[read])
+            for family, own, logits in zip(families, by_family[read].T, found, strict=True):
+                logits.append(family.logits_from(shared[own], [block[own] for block in blocks]))
+    return [np.hstack(own) for own in found]
 
 
 def _platt(logits: Floats, labels: Ints) -> tuple[float, float]:

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import Bools, Ints, rng_for
+from turnprobe.extract.frames import MAIN_COLLAR, Bools, Ints, rng_for
 from turnprobe.probes.controls import control_rows
-from turnprobe.probes.labels import MAIN_COLLAR, Frames, collar_labels
+from turnprobe.probes.labels import Frames, collar_labels
 from turnprobe.probes.splits import QUARTERS, Split, deal_quarters, split_for, too_small
 
 MOST_FIT_FRAMES = 30_000

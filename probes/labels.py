@@ -12,7 +12,6 @@ import numpy as np
 
 from turnprobe.extract.frames import Bools, Ints, positions_in_cuts
 
-MAIN_COLLAR = "10"
 AFTER = "after"
 GUARD_FRAMES = 5
 DROPPED = -1

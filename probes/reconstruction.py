@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from turnprobe.extract.frames import Floats, Ints, Rows, rng_for
-from turnprobe.probes.comparison import chunks
 from turnprobe.probes.design import Design
+from turnprobe.probes.inputs import chunks
 from turnprobe.probes.labels import Frames
 from turnprobe.probes.mlp import MLPRegressionProbe
 from turnprobe.probes.ridge import RidgeProbe

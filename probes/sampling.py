@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from turnprobe.extract.frames import GRACE_FRAMES, Bools, Ints
-from turnprobe.probes.labels import MAIN_COLLAR, Frames, collar_labels
+from turnprobe.extract.frames import GRACE_FRAMES, MAIN_COLLAR, Bools, Ints
+from turnprobe.probes.labels import Frames, collar_labels
 
 RANDOM_FRAMES = 2  # of each cut, for the controls
 

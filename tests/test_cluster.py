@@ -11,7 +11,7 @@ import pytest
 from benchmarks.dask_processes import dask_cluster
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
-from turnprobe.pipelines import cluster, cluster_filling
+from turnprobe.pipelines import cluster, cluster_filling, scheduling
 from turnprobe.pipelines.cluster_filling import ClusterFiller
 
 QUICK = {"only": "curve,baselines,similarity", "detectors": "logistic", "collars": 10}
@@ -56,6 +56,33 @@ def test_two_workers_share_the_shards_and_give_the_same_cache(
 
 def test_two_workers_give_the_same_tables(two_workers, extracted, tables, tmp_path):
     assert_same_tables(pipelines.probe(extracted, **QUICK, out=tmp_path, scheduler=two_workers[0]), tables)
+
+
+def test_a_worker_killed_during_probe_changes_nothing(extracted, tables, tmp_path, monkeypatch):
+    wait = scheduling.next_finished
+    with dask_cluster(workers=2) as (address, workers):
+
+        def kill_one_at_work(client, futures):
+            done = wait(client, futures)
+            if workers[0].poll() is None and all(client.processing().values()):
+                workers[0].kill()
+            return done
+
+        monkeypatch.setattr(scheduling, "next_finished", kill_one_at_work)
+        assert_same_tables(pipelines.probe(extracted, **QUICK, out=tmp_path, scheduler=address), tables)
+        assert workers[0].poll() is not None
+
+
+def test_a_worker_with_another_turnprobe_or_no_sight_of_the_run_is_named(two_workers, tmp_path, monkeypatch):
+    def connect(run):
+        with cluster.connected(two_workers[0], run, 1, 1):
+            pytest.fail("the workers were accepted")
+
+    with pytest.raises(UserError, match=r"The worker tcp://127.0.0.1:\d+ cannot see .*absent"):
+        connect(tmp_path / "absent")
+    monkeypatch.setattr(cluster.metadata, "version", lambda name: "99.0")
+    with pytest.raises(UserError, match=r"has turnprobe \S+, and this command 99.0"):
+        connect(tmp_path)
 
 
 def test_a_killed_worker_changes_nothing(two_workers, calls, tiny_encoder, asr_extracted, tmp_path, monkeypatch):

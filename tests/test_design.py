@@ -1,5 +1,6 @@
 """Labels, splits and controls, and that nothing fitted ever sees a reported speaker."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +13,10 @@ from benchmarks.simulation import simulate
 from turnprobe.extract import UserError
 from turnprobe.extract.frames import rng_for
 from turnprobe.probes import Residualiser
-from turnprobe.probes.comparison import Family, Inputs, make_detector, scan_logits
+from turnprobe.probes.comparison import Family, make_detector, outcomes, scan_logits, thresholds
 from turnprobe.probes.controls import shifted_rows
 from turnprobe.probes.design import PROTOCOLS, Design
+from turnprobe.probes.inputs import Inputs
 from turnprobe.probes.labels import Frames, collar_labels
 from turnprobe.probes.reconstruction import reconstruct, windowed
 
@@ -82,6 +84,52 @@ def test_a_window_never_crosses_a_cuts_start():
     assert windowed(np.arange(8)[:, None], frames, np.array([3, 4, 5]), 3).tolist() == [[3, 2, 1], [4, 4, 4], [5, 4, 4]]
 
 
+def test_families_scored_together_are_as_each_by_itself_and_catch_nine_positives_in_ten():
+    corpus = simulate(16, rng_for(0), cuts_each=20)
+    design = Design(corpus.frames, STRICT, seed=0)
+    inputs = Inputs(design, design.splits[0], [corpus.layer], corpus.added("timing+noise", rng_for(1)), clock=True)
+    settings = [("logistic", "5"), ("mlp", "10"), ("logistic", "after")]
+    families = [Family(inputs, make_detector(name, design), collar) for name, collar in settings]
+    select, report = design.rows_of(inputs.split.select), design.rows_of(inputs.split.report)
+    for family, together, threshold in zip(families, outcomes(families), thresholds(families), strict=True):
+        assert np.array_equal(together.fires, family.outcome().fires)
+        assert np.array_equal(together.logits, family.outcome().logits)
+        np.testing.assert_allclose(together.logits, family.logits(report), atol=1e-5)
+        caught = family.logits(select[family.labels[select] == 1]) >= threshold
+        assert caught.mean(axis=1) == approx(0.9, abs=0.003)
+
+
+class OnDisk:
+    def __init__(self, values):
+        self.values, self.shape = values, values.shape
+
+    def __len__(self):
+        return len(self.values)
+
+    def __getitem__(self, rows):
+        return self.values[rows]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_an_added_stream_on_disk_gives_the_same_inputs_and_is_never_held_whole(protocol):
+    corpus = simulate(60, rng_for(0), cuts_each=100)
+    added, rows = rng_for(1).standard_normal((len(corpus.layer), 120), np.float32), np.arange(50, 30_000, 77)
+    design = Design(corpus.frames, PROTOCOLS[protocol], seed=0)
+    in_memory = Inputs(design, design.splits[0], [corpus.layer], added, clock=True)
+    expected = in_memory.blocks(rows, [slice(None)], cut_mean=True)
+    cut = corpus.frames.cut
+    np.testing.assert_allclose(expected[-1][-1], in_memory.added[cut == cut[rows[-1]]].mean(axis=0), atol=1e-6)
+
+    tracemalloc.start()
+    found = Inputs(design, design.splits[0], [corpus.layer], OnDisk(added), clock=True).blocks(
+        rows, [slice(None)], True
+    )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert peak < added.nbytes * 0.7
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_no_reported_speaker_reaches_anything_fitted(protocol):
     corpus = simulate(16, rng_for(0))
@@ -93,7 +141,11 @@ def test_no_reported_speaker_reaches_anything_fitted(protocol):
         inputs = Inputs(design, split, [layer], added, design.protocol.gives_clock)
         rows = design.rows_of(split.select)
         families = [Family(inputs, make_detector(name, design), "10") for name in ("logistic", "mlp")]
-        found = [inputs.added[rows], *(part for f in families for part in (f.logits(rows), f.thresholds, f.platt))]
+        found = [
+            inputs.added[rows],
+            *(part for f in families for part in (f.logits(rows), f.platt)),
+            *thresholds(families),
+        ]
         on_select = replace(split, report=split.select)
         inputs.split, design.splits = on_select, [on_select]
         found += scan_logits(inputs, "logistic", "10", [np.array([0]), np.array([1])])

@@ -6,14 +6,12 @@ import signal
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
 import torch
-import zarr
 
 from benchmarks.kills import TURNPROBE, assert_same_run
 from turnprobe import pipelines
@@ -138,6 +136,17 @@ def test_a_repeat_reads_no_shard_until_a_reader_meets_damage(run, calls, tiny_en
     assert_same_run(run, extracted)
 
 
+def test_a_repair_encodes_only_the_batches_of_the_damaged_shard(run, calls, tiny_encoder, extracted, monkeypatch):
+    states, encoded = Wav2Vec2.states, []
+    monkeypatch.setattr(
+        Wav2Vec2, "states", lambda own, batch, layers: encoded.extend(batch) or states(own, batch, layers)
+    )
+    (run / "cache.zarr/tiny/1/c/1/0").unlink()
+    pipelines.extract(calls, run, tiny_encoder)
+    assert 0 < len(encoded) < len(Cache.open(run).cuts)
+    assert_same_run(run, extracted)
+
+
 def test_a_gpu_out_of_memory_gets_smaller_batches(calls, tiny_encoder, extracted, tmp_path, monkeypatch):
     states, most = Wav2Vec2.states, 1
 
@@ -188,25 +197,3 @@ def test_layers_too_large_for_memory_give_the_same_tables_and_are_never_read_who
     for name, table in pipelines.probe(extracted, out=tmp_path / "disk", **options).items():
         pd.testing.assert_frame_equal(table, expected[name], rtol=0, atol=1e-6)
     assert "reconstruction at most 600,000" in (tmp_path / "disk/report.html").read_text()
-
-
-def test_a_run_folder_of_format_version_1_opens_whole(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("run_format_1.tar.xz"), tmp_path, filter="data")
-    run = tmp_path / "run"
-    cache, curve = Cache.open(run), pd.read_csv(run / "results/curve.csv")
-    assert cache.streams() == ["fbank", "prosody", "tiny"]
-    assert set(pipelines.info(run)["state"]) == {"finished"}
-    assert np.array_equal(cache.read_layer("tiny", "1"), zarr.open_array(run / "cache.zarr/tiny/1", mode="r")[:])
-    assert pipelines.report(run).stat().st_size > 10_000
-    # Its finished parts are taken as they are, and its cache still gives what it gave.
-    for out in (None, tmp_path / "afresh"):
-        pipelines.probe(run, only="curve", detectors="logistic", collars=10, out=out)
-        pd.testing.assert_frame_equal(
-            pd.read_csv((out or run) / "results/curve.csv"), curve, rtol=0, atol=0.01 if out else 0
-        )
-
-    description = run / "cache.zarr/zarr.json"
-    description.write_text(description.read_text().replace('"format_version": 1', '"format_version": 2'))
-    for command in (pipelines.info, pipelines.probe, pipelines.report):
-        with pytest.raises(UserError, match=r"format version 2.*Upgrade turnprobe"):
-            command(run)

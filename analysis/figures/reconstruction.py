@@ -6,8 +6,9 @@ import pandas as pd
 from turnprobe.analysis.answer import useful_features
 from turnprobe.analysis.figures import style
 from turnprobe.analysis.figures.style import Drawing
-from turnprobe.analysis.tables import MAIN_COLLAR, Results, layer_name, layers_of, where, with_main_detector
+from turnprobe.analysis.tables import Results, layer_name, layers_of, where, with_main_detector
 from turnprobe.analysis.verdicts import USEFUL_BITS
+from turnprobe.extract.frames import MAIN_COLLAR
 
 _NAMED_FEATURES = 4
 _MOST_PANELS = 6

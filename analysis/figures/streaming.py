@@ -6,16 +6,14 @@ from matplotlib.lines import Line2D
 
 from turnprobe.analysis.figures import style
 from turnprobe.analysis.figures.style import Drawing
-from turnprobe.analysis.tables import Results, where, with_main_detector
-
-_ELAPSED = "elapsed"
+from turnprobe.analysis.tables import ELAPSED, Results, where, with_main_detector
 
 
 def audit_by_depth(results: Results) -> Drawing | None:
     rows = results.rows("audit")
     if rows.empty or (rows["check"] == "lookahead_ms").all():
         return None
-    clock, rows = where(rows, encoder=_ELAPSED), rows[rows["encoder"] != _ELAPSED]
+    clock, rows = where(rows, encoder=ELAPSED), rows[rows["encoder"] != ELAPSED]
     figure = style.new_figure(3.7)
     real, fake = figure.subplots(1, 2, sharey=True)
     for axes, check, dashed in ((real, "causal_auc", False), (real, "sample_auc", True), (fake, "placebo_auc", True)):

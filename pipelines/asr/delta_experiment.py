@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from turnprobe.analysis.tables import Tables
 from turnprobe.extract.corpus.partition import SPLITS, TEST
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.whole_files import replacing
@@ -14,7 +15,7 @@ from turnprobe.pipelines.asr import delta_streams
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, decode, in_batches, rows_that_fit
-from turnprobe.pipelines.asr.publishing import Tables, joined, notes_of, publish, score_trials
+from turnprobe.pipelines.asr.publishing import joined, notes_of, publish, score_trials
 from turnprobe.pipelines.asr.saved_models import build_model
 from turnprobe.pipelines.asr.workers import Seat
 from turnprobe.pipelines.console import say

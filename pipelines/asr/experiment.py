@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ from turnprobe.extract.frames import Ints
 from turnprobe.extract.layout import ASR, BASE_STREAMS
 from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.claims import claim
-from turnprobe.pipelines.asr.workers import Task, run_tasks
+from turnprobe.pipelines.asr.workers import Task, fields_only, run_tasks
 from turnprobe.pipelines.console import counted, say
 from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.options import job_count, require_choice
@@ -80,9 +80,7 @@ class Experiment:
         sizes = (preset, seeds, epochs, rate, limit)
         return cls(name, folder, out, *sizes, protocol, overwrite, device, job_count(jobs), namesakes)
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        """Send workers the paths and settings, never the tables."""
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+    __reduce__ = fields_only
 
     @cached_property
     def cache(self) -> Cache:

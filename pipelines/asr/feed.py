@@ -1,10 +1,9 @@
 """Reading a model's inputs from the cache, a cut at a time, so that memory does not follow the corpus."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ import torch
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.frames import Ints, rng_for
 from turnprobe.extract.stored_layer import StoredLayer
+from turnprobe.pipelines.asr.workers import fields_only
 from turnprobe.pipelines.sources import Source
 from turnprobe.recognizers.batches import Batch, Inputs
 
@@ -27,8 +27,7 @@ class Feed:
     borrowed: Mapping[str, Mapping[int, int]] = field(default_factory=dict)  # inputs read from another row
     shuffled: tuple[str, ...] = ()  # inputs whose frames come in a random order
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), tuple(getattr(self, own.name) for own in fields(self))
+    __reduce__ = fields_only
 
     @cached_property
     def _layers(self) -> dict[str, list[StoredLayer]]:

@@ -9,13 +9,14 @@ import pandas as pd
 import torch
 
 from turnprobe.analysis.contrasts import with_holm
+from turnprobe.analysis.tables import Tables
 from turnprobe.extract.corpus.partition import TEST
 from turnprobe.extract.errors import UserError
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, decode, in_batches, rows_that_fit
 from turnprobe.pipelines.asr.prosody_stream import prosody_stream
-from turnprobe.pipelines.asr.publishing import Tables, joined, notes_of, publish, score_trials
+from turnprobe.pipelines.asr.publishing import joined, notes_of, publish, score_trials
 from turnprobe.pipelines.asr.saved_models import build_model
 from turnprobe.pipelines.asr.workers import Seat
 from turnprobe.pipelines.options import Names, listed
@@ -83,10 +84,11 @@ def _backbone(experiment: Experiment, encoder: str | None, layers: list[str], ad
         )
         raise UserError(f"{cache.run} {held}. Name the backbone with --encoder.")
     stream = Source.parse(cache, encoder or choices[0]).stream
-    sources = [Source.of_layer(stream, layer) for layer in layers or cache.layers(stream)]
+    cached = cache.layers(stream)
+    sources = [Source.of_layer(stream, layer) for layer in layers or cached]
     if len({(source.dims(cache), cache.frame_rate(stream, source.layer)) for source in sources}) != 1:
         raise UserError(f"The layers of {stream} differ in width or frame rate. Choose some that agree with --layers.")
-    return sorted(sources, key=lambda source: cache.layers(stream).index(source.layer))
+    return sorted(sources, key=lambda source: cached.index(source.layer))
 
 
 def _run(experiment: Experiment, backbone: list[Source], add: str | None, prosody_from: PathLike | None) -> _Outcome:
@@ -101,7 +103,8 @@ def _run(experiment: Experiment, backbone: list[Source], add: str | None, prosod
         side, agreement = (sides[0], {}) if sides else prosody_stream(experiment, prosody_from)
         experiment.depend_on([side])
         head = head_settings(experiment, backbone)
-        modulated = [layer for layer in layers if layer != cache.settings(stream)["layers"][0]] or layers
+        front_end = cache.settings(stream)["layers"][0]
+        modulated = [layer for layer in layers if layer != front_end] or layers
         modules = head | {"modulated": modulated, "side_dims": side.dims(cache)}
         settings = {BASELINE: head, NULL_CONTROL: modules, LEARNED: modules | {"listens": True}}
         feeds = {LEARNED: replace(plain, sources={**plain.sources, SIDE: side})}

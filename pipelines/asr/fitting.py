@@ -94,10 +94,11 @@ class Trial:
     feed: Feed
     rows: Ints  # to train on
     recipe: Recipe
+    elsewhere: Path | None = None  # its folder, if not the usual one
 
     @property
     def folder(self) -> Path:
-        return self.experiment.model_folder(self.condition, self.seed)
+        return self.elsewhere or self.experiment.model_folder(self.condition, self.seed)
 
     @property
     def result(self) -> Path:

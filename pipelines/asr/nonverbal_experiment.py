@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from turnprobe.analysis.contrasts import wer_tables
+from turnprobe.analysis.tables import Tables
 from turnprobe.extract.audio import file_signature
 from turnprobe.extract.corpus.choosing import safe_name
 from turnprobe.extract.corpus.partition import TEST, TRAIN
@@ -21,7 +22,7 @@ from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.film_experiment import head_settings, train_film
 from turnprobe.pipelines.asr.fitting import Trial, rows_that_fit
 from turnprobe.pipelines.asr.frame_labels import FrameLabels
-from turnprobe.pipelines.asr.publishing import Tables, notes_of, publish, score_trials
+from turnprobe.pipelines.asr.publishing import notes_of, publish, score_trials
 from turnprobe.pipelines.asr.saved_models import DESCRIPTION, WEIGHTS, kind_in
 from turnprobe.pipelines.asr.tagged import Tagged
 from turnprobe.pipelines.asr.variants import FULL, SWEEPS, WORDS_ONLY, Variant

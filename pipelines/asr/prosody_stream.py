@@ -1,6 +1,6 @@
 """Phase 1 of `film`: training the prosody encoder, and caching its output as a stream."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,15 +71,6 @@ def prosody_stream(experiment: Experiment, trained_on: PathLike | None) -> tuple
     return Source(name, name, "0"), cache.settings(name)["agreement"]
 
 
-@dataclass(frozen=True)
-class _ProsodyTrial(Trial):
-    place: Path = Path()
-
-    @property
-    def folder(self) -> Path:
-        return self.place
-
-
 def _split(teacher: Experiment, tested: set[str]) -> tuple[Ints, Ints]:
     """Return the utterances to learn from and to stop on, by different speakers and none by a test speaker."""
     speakers = teacher.cache.cuts["speaker"]
@@ -111,9 +102,7 @@ def _train(teacher: Experiment, tested: set[str], folder: Path, seat: Seat) -> N
     def validate() -> float:
         return float(np.mean([model.loss(batch).item() for _, batch in in_batches(feed, stopping, seat.device)]))
 
-    trial = _ProsodyTrial(
-        teacher, STREAM, 0, feed, rows, replace(preset, epochs=teacher.epochs or preset.epochs), folder
-    )
+    trial = Trial(teacher, STREAM, 0, feed, rows, replace(preset, epochs=teacher.epochs or preset.epochs), folder)
     history = trial.train(model, seat, score="loss", load=pieces, validate=validate)
     speakers = sorted(set(teacher.cache.cuts["speaker"].iloc[np.concatenate([rows, stopping])]))
     save_model(folder, model, PROSODY_ENCODER, {}, speakers=speakers, scores=history.scores)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from turnprobe.analysis.contrasts import Families, wer_tables
 from turnprobe.analysis.paired import DRAWS
-from turnprobe.analysis.tables import read_table
+from turnprobe.analysis.tables import Tables, read_table
 from turnprobe.extract.layout import ASR
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines import run_folder
@@ -21,7 +21,6 @@ from turnprobe.pipelines.run_folder import HYPOTHESES, MANIFEST, read_json
 if TYPE_CHECKING:
     from turnprobe.pipelines.asr.fitting import Trial
 
-Tables = dict[str, pd.DataFrame]
 
 _HARDLY_LEARNED = 95.0
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import as_completed
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
 
 from loky import ProcessPoolExecutor
 
@@ -28,6 +28,11 @@ class Seat:
 
 
 Task = Callable[[Seat], None]
+
+
+def fields_only(instance: Any) -> tuple[type, tuple[Any, ...]]:
+    """A dataclass's `__reduce__`, which sends workers its paths and settings, and never what it has read."""
+    return type(instance), tuple(getattr(instance, own.name) for own in fields(instance))
 
 
 def run_tasks(title: str, tasks: Sequence[Task], planned: int, frames: int, device: str | None, cores: int) -> None:

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.analysis.metrics import METRICS, quotient
-from turnprobe.extract.frames import FRAME_RATE, Bools, Floats, Rows
-from turnprobe.pipelines.parts import Key
+from turnprobe.extract.frames import FRAME_RATE, MAIN_COLLAR, Bools, Floats, Rows
+from turnprobe.pipelines.parts import Key, Made
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
-from turnprobe.probes.comparison import DETECTORS, Family, Inputs, Outcome, make_detector
-from turnprobe.probes.labels import MAIN_COLLAR
+from turnprobe.probes.comparison import DETECTORS, Family, Outcome, make_detector
+from turnprobe.probes.inputs import Inputs
 
 _BASELINES = {"prosody": ["prosody"], "vad": ["prosody/vad"], "elapsed": []}
 _SHORTEST_PAUSE_SECONDS = 0.2 - 1e-6
@@ -42,13 +42,13 @@ def _fit(study: Study, detector: str, split: int, held: list[Rows]) -> Outcome:
     return Family(inputs, make_detector(detector, study.design), MAIN_COLLAR, column_sets=()).outcome()
 
 
-def _finish(study: Study, key: Key, by_split: list[Outcome]) -> None:
+def _finish(study: Study, key: Key, by_split: list[Outcome]) -> Made:
     panel, outcome = Panel(study.design), Outcome.join(by_split)
     scorer = panel.scorer(MAIN_COLLAR)
     draws = {metric: scorer.score(metric, outcome.logits[0], outcome.fires[0]) for metric in METRICS}
     draws["pause_false_alarms"] = _pause_false_alarms(study, panel, outcome.fires[0])
     rows = [{"metric": metric} | panel.interval(own) for metric, own in draws.items() if np.isfinite(own[0])]
-    study.parts.save(key, baselines=pd.DataFrame(rows))
+    return [(key, {"baselines": pd.DataFrame(rows)})]
 
 
 def _pause_false_alarms(study: Study, panel: Panel, fires: Bools) -> Floats:

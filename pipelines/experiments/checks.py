@@ -4,22 +4,21 @@ from functools import partial
 
 import pandas as pd
 
-from turnprobe.extract.frames import Rows
+from turnprobe.analysis.tables import ELAPSED
+from turnprobe.extract.frames import MAIN_COLLAR, Rows
 from turnprobe.pipelines.audit_store import PLACEBO, frames_of
-from turnprobe.pipelines.parts import Key
+from turnprobe.pipelines.parts import Key, Made
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.scoring import Panel
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.sources import PROSODY, Source
 from turnprobe.pipelines.study import Study
 from turnprobe.pipelines.views import DELAYED, SAMPLED, streaming_kind, study_view
-from turnprobe.probes.comparison import Family, Inputs, Outcome, make_detector
+from turnprobe.probes.comparison import Family, Outcome, make_detector
 from turnprobe.probes.design import Design
-from turnprobe.probes.labels import MAIN_COLLAR
+from turnprobe.probes.inputs import Inputs
 
-_ELAPSED = "elapsed"
 _CHECKS = ("lookahead_ms", "placebo_auc", "causal_auc", "sample_auc", "sample_gain")
-_PROSODY = Source.of_layer("prosody", "0")
 
 Loaded = tuple[Design, list[Rows], Rows | None, bool]  # what is held, what is added, and whether there is a clock
 
@@ -32,7 +31,7 @@ def plan(study: Study, request: Request) -> list[Job]:
     for layer, kind in [(None, SAMPLED if SAMPLED in kinds.values() else DELAYED), *kinds.items()]:
         for number, check in enumerate(_CHECKS):
             view = PLACEBO if check in _CHECKS[:2] else kind
-            names = {"encoder": layer.stream if layer else _ELAPSED, "layer": layer.layer if layer else "0"}
+            names = {"encoder": layer.stream if layer else ELAPSED, "layer": layer.layer if layer else "0"}
             order = [*(study.place(layer) if layer else [False, "", 0]), number]
             key = study.key("audit", [layer] if layer else [], order, **names, check=check, _view="audited")
             if study.parts.has(key) or not view or (check.startswith("sample") and not layer):
@@ -68,7 +67,7 @@ def _load(study: Study, check: str, view: str, layer: Source | None) -> Loaded:
         return design, [layer.open(placebo)], None, False
     own, sources = study_view(study, view), (layer, *study.given)
     held = [own.read(s) if check == "causal_auc" else s.open(study.cache, own.rows) for s in sources]
-    added = _PROSODY.open(study.cache, own.rows) if check == "sample_gain" else None
+    added = PROSODY.open(study.cache, own.rows) if check == "sample_gain" else None
     return design, held, added, design.protocol.gives_clock
 
 
@@ -78,11 +77,11 @@ def _fit(split: int, loaded: Loaded) -> Outcome:
     return Family(inputs, make_detector("logistic", design), MAIN_COLLAR, column_sets).outcome()
 
 
-def _finish(study: Study, key: Key, view: str, layer: Source | None, by_split: list[Outcome]) -> None:
+def _finish(study: Study, key: Key, view: str, layer: Source | None, by_split: list[Outcome]) -> Made:
     panel, outcome = Panel(_design(study, view, layer) or study.design), Outcome.join(by_split)
     if key.columns["check"] == "sample_gain":
         gains = panel.comparison_table(outcome, MAIN_COLLAR, ("bits",))
         table = gains[gains["quantity"] == "gain_corrected"].drop(columns=["metric", "quantity"])
     else:
         table = pd.DataFrame([panel.interval(panel.scorer(MAIN_COLLAR).auc(outcome.logits[0]))])
-    study.parts.save(key, audit=table)
+    return [(key, {"audit": table})]

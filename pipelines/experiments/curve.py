@@ -7,21 +7,24 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.analysis.metrics import METRICS, Scorer
-from turnprobe.extract.frames import Ints, Rows
-from turnprobe.pipelines.parts import Key
+from turnprobe.extract.frames import MAIN_COLLAR, Ints, Rows
+from turnprobe.pipelines.parts import Key, Made
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.sources import Source
 from turnprobe.pipelines.study import Study
 from turnprobe.pipelines.views import View, views_of
-from turnprobe.probes.comparison import Family, Inputs, Outcome, make_detector
+from turnprobe.probes.comparison import Family, Outcome, make_detector, outcomes
 from turnprobe.probes.design import MOST_FIT_FRAMES, SHIFTS, Design
-from turnprobe.probes.labels import DROPPED, MAIN_COLLAR
+from turnprobe.probes.inputs import Inputs
+from turnprobe.probes.labels import DROPPED
+from turnprobe.probes.splits import QUARTERS
 
 Loaded = tuple[list[Rows], Rows]  # what both inputs get, and the added stream
 
 _FEWEST_IN_A_GROUP = 3
+_BYTES_PER_REPORTED_FRAME = 200  # five families of eight detectors, each with a logit and a decision
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,11 @@ def comparison_key(view: View, kind: str, layer: Source, added: Source, detector
 
 
 def comparison_job(view: View, layer: Source, added: Source, steps: list, finish: partial) -> Job:
-    study = view.study
+    study, frames = view.study, len(view.rows)
     fit_columns = 4 * study.dims_of(layer, *study.given) + 3 * (SHIFTS + 2) * study.dims_of(added)
-    step_bytes = 4 * min(MOST_FIT_FRAMES, len(view.rows)) * fit_columns + 4 * len(view.rows) * study.dims_of(added)
-    loaded_bytes = study.size_of(layer, added, *study.given) * len(view.rows) / study.cache.offsets[-1]
+    step_bytes = 4 * min(MOST_FIT_FRAMES, frames) * fit_columns + study.size_of(added, frames=frames)
+    scored_bytes = _BYTES_PER_REPORTED_FRAME * frames * len(view.design.splits) / QUARTERS
+    loaded_bytes = study.size_of(layer, added, *study.given, frames=frames) + scored_bytes
     return Job(partial(_load, view, layer, added), steps, finish, loaded_bytes, step_bytes)
 
 
@@ -74,24 +78,24 @@ def _load(view: View, layer: Source, added: Source) -> Loaded:
 def _fit(view: View, keys: list[Key], split: int, loaded: Loaded) -> list[_Fitted]:
     inputs = inputs_for(view.design, split, loaded)
     settings = [(key.columns["detector"], key.columns["collar"]) for key in keys]
+    families = {own: Family(inputs, make_detector(own[0], view.design), own[1]) for own in dict.fromkeys(settings)}
     results = {}
-    for detector, collar in dict.fromkeys(settings):
-        family = Family(inputs, make_detector(detector, view.design), collar)
+    for ((detector, collar), family), outcome in zip(families.items(), outcomes([*families.values()]), strict=True):
         select_bits = np.nan
         if split == 0 and collar == MAIN_COLLAR:
-            logits, labels = family.on_select_speakers()
-            select_bits = Scorer(labels, np.zeros_like(labels), np.ones((1, 1))).bits(logits[0])[0]
+            logits, labels = family.alone_on_select_speakers()
+            select_bits = Scorer(labels, np.zeros_like(labels), np.ones((1, 1))).bits(logits)[0]
         penalties = [getattr(member, "C_", np.nan) for member in family.members[:2]]
-        results[detector, collar] = _Fitted(family.outcome(), penalties, select_bits)
+        results[detector, collar] = _Fitted(outcome, penalties, select_bits)
     return [results[setting] for setting in settings]
 
 
-def _finish(view: View, keys: list[Key], by_split: list[list[_Fitted]]) -> None:
-    panel = Panel(view.design)
+def _finish(view: View, keys: list[Key], by_split: list[list[_Fitted]]) -> Made:
+    panel, made = Panel(view.design), []
     for key, fitted in zip(keys, zip(*by_split, strict=True), strict=True):
         outcome = Outcome.join([own.outcome for own in fitted])
         if key.kind == "groups":
-            view.study.parts.save(key, groups=_group_table(view, panel, outcome, key.columns["by"]))
+            made.append((key, {"groups": _group_table(view, panel, outcome, key.columns["by"])}))
             continue
         tables = {"curve": panel.comparison_table(outcome, key.columns["collar"])}
         if key.columns["detector"] == "logistic":
@@ -100,7 +104,8 @@ def _finish(view: View, keys: list[Key], by_split: list[list[_Fitted]]) -> None:
         if key.columns["collar"] == MAIN_COLLAR:
             tables["frames"] = _scored_frames(panel, outcome, view.rows)
             tables["layer_draws"] = _layer_draws(panel, outcome).assign(select_bits=fitted[0].select_bits)
-        view.study.parts.save(key, **tables)
+        made.append((key, tables))
+    return made
 
 
 def _group_table(view: View, panel: Panel, outcome: Outcome, by: str) -> pd.DataFrame:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from turnprobe.analysis.gains import Scores
 from turnprobe.analysis.intervals import leave_one_out, two_sided_p
-from turnprobe.extract.frames import Floats, Ints
+from turnprobe.extract.frames import MAIN_COLLAR, Floats, Ints
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.experiments.curve import Loaded, comparison_job, comparison_key, inputs_for
-from turnprobe.pipelines.parts import Key
+from turnprobe.pipelines.parts import Key, Made
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.scoring import Panel
@@ -20,7 +20,7 @@ from turnprobe.pipelines.study import Study
 from turnprobe.pipelines.views import View, views_of
 from turnprobe.probes.comparison import scan_logits
 from turnprobe.probes.design import SHIFTS
-from turnprobe.probes.labels import AFTER, MAIN_COLLAR
+from turnprobe.probes.labels import AFTER
 
 _MOST_FEATURES_UNASKED = 128
 _METRICS = ("bits", "auc")
@@ -58,9 +58,9 @@ def _fit(view: View, key: Key, features: list[Ints], split: int, loaded: Loaded)
     return scan_logits(inputs_for(view.design, split, loaded), key.columns["detector"], key.columns["collar"], features)
 
 
-def _finish(view: View, key: Key, names: list[str], by_split: list[list[Floats]]) -> None:
+def _finish(view: View, key: Key, names: list[str], by_split: list[list[Floats]]) -> Made:
     panel = Panel(view.design, np.concatenate([view.design.scored_closely(split) for split in view.design.splits]))
-    view.study.parts.save(key, features=scan_table(panel, key.columns["collar"], names, by_split))
+    return [(key, {"features": scan_table(panel, key.columns["collar"], names, by_split)})]
 
 
 def scan_table(panel: Panel, collar: str, names: list[str], by_split: list[list[Floats]]) -> pd.DataFrame:

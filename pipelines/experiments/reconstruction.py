@@ -9,20 +9,19 @@ import pandas as pd
 from turnprobe.analysis.metrics import r_squared
 from turnprobe.extract.frames import Floats, Ints, Rows
 from turnprobe.extract.prosody.names import COLUMNS, FAMILIES, FEATURES
-from turnprobe.pipelines.parts import Key
+from turnprobe.pipelines.parts import Key, Made
 from turnprobe.pipelines.request import Request, last_layers
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.scoring import Panel
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.sources import FBANK, PROSODY, Source
 from turnprobe.pipelines.study import Study
 from turnprobe.probes.reconstruction import MOST_FIT_FRAMES, WIDE_WINDOW, WINDOW, reconstruct
 
-_PROSODY, _FBANK = Source.of_layer("prosody", "0"), Source.of_layer("fbank", "0")
 _ENERGY = "broadband_energy"
 
 
 def plan(study: Study, request: Request) -> list[Job]:
-    targets = [_PROSODY, *[_FBANK] * study.cache.holds("fbank")]
+    targets = [PROSODY, *[FBANK] * study.cache.holds("fbank")]
     wide = request.closer_look("", last_layers(request.layers))
     jobs = []
     for layer, window in [(layer, WIDE_WINDOW) for layer in wide] + [(layer, WINDOW) for layer in request.layers]:
@@ -32,7 +31,7 @@ def plan(study: Study, request: Request) -> list[Job]:
             columns = window * study.dims_of(layer)
             step_bytes = 4 * columns * (1.5 * MOST_FIT_FRAMES + 3 * columns)
             load, step = partial(_load, study, layer), partial(_score, study, window)
-            jobs.append(Job(load, [step], partial(_finish, study, key), study.size_of(layer, *targets), step_bytes))
+            jobs.append(Job(load, [step], partial(_finish, key), study.size_of(layer, *targets), step_bytes))
     return jobs
 
 
@@ -49,8 +48,8 @@ class _Targets:
 
 
 def _load(study: Study, layer: Source) -> tuple[Rows, _Targets]:
-    means = replace(_PROSODY, columns=tuple(COLUMNS.index(f"{feature}.mean") for feature in FEATURES))
-    fbank = _FBANK.open(study.cache) if study.cache.holds("fbank") else None
+    means = replace(PROSODY, columns=tuple(COLUMNS.index(f"{feature}.mean") for feature in FEATURES))
+    fbank = FBANK.open(study.cache) if study.cache.holds("fbank") else None
     return layer.open(study.cache), _Targets(means.open(study.cache), fbank)
 
 
@@ -68,5 +67,5 @@ def _score(study: Study, window: int, loaded: tuple[Rows, _Targets]) -> pd.DataF
     return pd.DataFrame(rows).rename(columns={"value": "r2"})
 
 
-def _finish(study: Study, key: Key, results: list[pd.DataFrame]) -> None:
-    study.parts.save(key, reconstruction=results[0])
+def _finish(key: Key, results: list[pd.DataFrame]) -> Made:
+    return [(key, {"reconstruction": results[0]})]

@@ -7,17 +7,17 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from turnprobe.extract.frames import Ints, rng_for
+from turnprobe.analysis.tables import Tables
+from turnprobe.extract.frames import MAIN_COLLAR, Ints, rng_for
 from turnprobe.pipelines.experiments.curve import Loaded, comparison_job, comparison_key, inputs_for
 from turnprobe.pipelines.experiments.features import few_enough
-from turnprobe.pipelines.parts import Key
+from turnprobe.pipelines.parts import Key, Made
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
 from turnprobe.pipelines.scoring import Panel
 from turnprobe.pipelines.study import Study
 from turnprobe.pipelines.views import OFFLINE, study_view
 from turnprobe.probes.comparison import Family, make_detector
-from turnprobe.probes.labels import MAIN_COLLAR
 from turnprobe.probes.selectors import CHOSEN, MOST_FRAMES, SELECTORS, Candidates
 
 
@@ -29,13 +29,11 @@ def plan(study: Study, request: Request) -> list[Job]:
             key = comparison_key(study_view(study, OFFLINE), "selection", layer, added, "logistic", MAIN_COLLAR)
             if not study.parts.has(key):
                 steps = [partial(_select_and_refit, study, features)]
-                jobs.append(
-                    comparison_job(study_view(study, OFFLINE), layer, added, steps, partial(_finish, study, key))
-                )
+                jobs.append(comparison_job(study_view(study, OFFLINE), layer, added, steps, partial(_finish, key)))
     return jobs
 
 
-def _select_and_refit(study: Study, features: dict[str, Ints], loaded: Loaded) -> dict[str, pd.DataFrame]:
+def _select_and_refit(study: Study, features: dict[str, Ints], loaded: Loaded) -> Tables:
     design, names, columns = study.design, list(features), list(features.values())
     inputs = inputs_for(design, 0, loaded)
     detector = make_detector("logistic", design)
@@ -69,5 +67,5 @@ def _select_and_refit(study: Study, features: dict[str, Ints], loaded: Loaded) -
     }
 
 
-def _finish(study: Study, key: Key, results: list[dict[str, pd.DataFrame]]) -> None:
-    study.parts.save(key, **results[0])
+def _finish(key: Key, results: list[Tables]) -> Made:
+    return [(key, results[0])]

@@ -9,16 +9,15 @@ import pandas as pd
 from turnprobe.analysis.similarity import MEASURES, View, similarities
 from turnprobe.extract.frames import Ints, rng_for
 from turnprobe.extract.lazy_rows import LazyRows
-from turnprobe.pipelines.parts import Key
+from turnprobe.pipelines.parts import Key, Made
 from turnprobe.pipelines.request import Request
 from turnprobe.pipelines.scheduling import Job
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.sources import PROSODY, Source
 from turnprobe.pipelines.study import Study
 from turnprobe.probes.scaling import standardise
 
 MOST_FIT_FRAMES, MOST_REPORTED_FRAMES = 12_000, 6_000
 
-_PROSODY = Source.of_layer("prosody", "0")
 
 Pair = tuple[Source, Source]
 
@@ -26,7 +25,7 @@ Pair = tuple[Source, Source]
 def plan(study: Study, request: Request) -> list[Job]:
     """Plan a job for each pair of streams, so that another encoder leaves the finished pairs alone."""
     by_stream: dict[str, list[Source]] = {}
-    for layer in (*sorted(request.layers, key=study.place), _PROSODY):
+    for layer in (*sorted(request.layers, key=study.place), PROSODY):
         by_stream.setdefault(layer.stream, []).append(layer)
     jobs = []
     for first, second in combinations_with_replacement(by_stream.values(), 2):
@@ -39,9 +38,7 @@ def plan(study: Study, request: Request) -> list[Job]:
             widest = max(map(study.dims_of, layers))
             loaded_bytes = study.dims_of(*layers) * (4 * (MOST_FIT_FRAMES + MOST_REPORTED_FRAMES) + 16 * widest)
             step_bytes = 32 * widest * MOST_FIT_FRAMES
-            jobs.append(
-                Job(partial(_load, study, layers), steps, partial(_finish, study, key), loaded_bytes, step_bytes)
-            )
+            jobs.append(Job(partial(_load, study, layers), steps, partial(_finish, key), loaded_bytes, step_bytes))
     return jobs
 
 
@@ -55,7 +52,7 @@ def _load(study: Study, layers: list[Source]) -> dict[Source, View]:
 
     def view(layer: Source) -> View:
         fit, held_out = (LazyRows(study.cache.stored(layer.stream, layer.layer))[own] for own in rows)
-        if layer == _PROSODY:  # Its units differ, and CKA would see only the features in hertz.
+        if layer == PROSODY:  # Its units differ, and CKA would see only the features in hertz.
             standardise(fit).apply(held_out)
         return View.of(fit, held_out)
 
@@ -75,5 +72,5 @@ def _compare(study: Study, pair: Pair, views: dict[Source, View]) -> pd.DataFram
     return pd.DataFrame(rows, columns=["stream_a", "layer_a", "stream_b", "layer_b", "measure", "value"])
 
 
-def _finish(study: Study, key: Key, results: list[pd.DataFrame]) -> None:
-    study.parts.save(key, similarity=pd.concat(results, ignore_index=True))
+def _finish(key: Key, results: list[pd.DataFrame]) -> Made:
+    return [(key, {"similarity": pd.concat(results, ignore_index=True)})]

@@ -1,0 +1,110 @@
+"""What a detector is given under one split: the layer, and the added stream with its controls."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from turnprobe.extract.frames import Floats, Ints, Rows
+from turnprobe.probes.controls import Residualiser, clock_table, group_means, unbiased_rows
+from turnprobe.probes.design import Design
+from turnprobe.probes.scaling import standardise
+from turnprobe.probes.splits import Split
+
+_RESIDUAL_FIT_FRAMES = 40_000
+_CHUNK_FRAMES = 2048
+_GATHERED_FRAMES = 256  # few enough to stay in the processor's cache
+_AVERAGED_CUTS = 128
+
+
+def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(rows), _CHUNK_FRAMES):
+        yield rows[start : start + _CHUNK_FRAMES]
+
+
+class Inputs:
+    """A layer and an added stream under one split. All that is fitted here sees only the fit speakers.
+
+    `held` are the arrays (frames, dims) that both inputs get. The added stream is standardised and, where the
+    protocol says so, reduced to what they do not already hold. One that stays on disk is prepared as it is read.
+    """
+
+    def __init__(self, design: Design, split: Split, held: Sequence[Rows], added: Rows | None, clock: bool) -> None:
+        self.design, self.split = design, split
+        self.shared = _Shared(design, split, held, clock)
+        if added is not None:
+            prepared = _Prepared(design, split, self.shared, added)
+            self.added: Rows = prepared.at(np.arange(len(added))) if isinstance(added, np.ndarray) else prepared
+        self._cut_means: Floats | None = None
+
+    def blocks(self, rows: Ints, column_sets: Sequence[Ints | slice], cut_mean: bool) -> list[Floats]:
+        """For each set of added columns, return it as it is, then each time shift, then if asked its cut means."""
+        if not column_sets:
+            return []
+        versions = list(self.added[np.stack([rows, *(order[rows] for order in self.design.shifts)])])
+        if cut_mean:
+            if self._cut_means is None:  # They take a sweep of the layer, which the scan never needs.
+                self._cut_means = self._average_cuts()
+            versions.append(self._cut_means[self.design.frames.cut[rows]])
+        return [version[:, columns] for columns in column_sets for version in versions]
+
+    def _average_cuts(self) -> Floats:
+        frames, rows = self.design.frames, unbiased_rows(self.design.frames)
+        means = np.zeros((len(frames.cut_lengths), self.added.shape[1]), np.float32)
+        for own in np.split(rows, np.flatnonzero(np.diff(frames.cut[rows] // _AVERAGED_CUTS)) + 1):
+            cuts, groups = np.unique(frames.cut[own], return_inverse=True)
+            means[cuts] = group_means(self.added[own], groups)
+        return means
+
+
+class _Shared:
+    def __init__(self, design: Design, split: Split, held: Sequence[Rows], clock: bool) -> None:
+        self._held, self._positions, self._clock = held, design.frames.position, None
+        if clock:
+            fit_positions = self._positions[design.rows_of(split.fit)]
+            self._clock = clock_table(fit_positions, int(self._positions.max()) + 1).astype(np.float32)
+
+    def __call__(self, rows: Ints) -> Floats:
+        """Return a fresh copy of the alone input at these frames, not yet standardised."""
+        parts: list[tuple[Rows, Ints]] = [(values, rows) for values in self._held]
+        if self._clock is not None:
+            parts.append((self._clock, self._positions[rows]))
+        edges = np.cumsum([0, *(values.shape[1] for values, _ in parts)])
+        joined = np.empty((len(rows), edges[-1]), dtype=np.float32)
+        for (values, own), first, last in zip(parts, edges, edges[1:], strict=False):
+            for start in range(0, len(rows), _GATHERED_FRAMES):
+                joined[start : start + _GATHERED_FRAMES, first:last] = values[own[start : start + _GATHERED_FRAMES]]
+        return joined
+
+
+class _Prepared:
+    """The added stream as detectors get it, worked out at whatever frames it is indexed with."""
+
+    def __init__(self, design: Design, split: Split, shared: Callable[[Ints], Floats], added: Rows) -> None:
+        self._shared, self._added, self.shape, self._weights = shared, added, added.shape, None
+        rows = design.whole_cut_rows(split.fit, _RESIDUAL_FIT_FRAMES)
+        sample = added[rows].astype(np.float32, copy=False)
+        self._scale = standardise(sample)
+        if design.protocol.residualises:
+            scale = standardise(held := shared(rows))
+            residualiser = Residualiser() if design.frames.sampled_positions is None else Residualiser(alpha=None)
+            residualiser.fit(held, sample, groups=design.frames.cut[rows])
+            self._weights = (residualiser.coef_ * scale.factor).T
+            self._shared_mean, self._intercept = scale.mean, residualiser.intercept_
+
+    def __len__(self) -> int:
+        return len(self._added)
+
+    def __getitem__(self, index: Ints) -> Floats:
+        rows, places = np.unique(index, return_inverse=True)
+        return self.at(rows)[places]
+
+    def at(self, rows: Ints) -> Floats:
+        prepared = np.empty((len(rows), self.shape[1]), np.float32)
+        for chunk, own in zip(chunks(rows), chunks(prepared), strict=True):
+            own[:] = self._scale.apply(self._added[chunk].astype(np.float32, copy=False))
+            if self._weights is not None:
+                held = self._shared(chunk)
+                held -= self._shared_mean
+                own -= held @ self._weights
+                own -= self._intercept
+        return prepared
