@@ -55,7 +55,7 @@ def main() -> None:
         for name, command in commands.items():
             seconds, rng, kills = run_whole(command(whole)), rng_for(name), 0
             while kills < _KILLS_EACH:
-                run = shutil.copytree(before, Path(scratch) / f"{name}{kills}", dirs_exist_ok=True)
+                run = shutil.copytree(before, Path(tempfile.mkdtemp(dir=scratch)), dirs_exist_ok=True)
                 while kills < _KILLS_EACH and killed_after(command(run), rng.uniform(0.1, 0.8) * seconds):
                     kills += 1
                 run_whole(command(run))

@@ -1,8 +1,9 @@
-"""Time and memory of `extract` and `probe` at the size of `read-speech`, and at ten times that.
+"""Time and memory of `extract` and `probe` at the size of `read-speech` and at ten times that, or at the cuts given.
 
 The cuts are stretches of the synthetic calls, and the encoder is a stand-in with one layer of 768 columns.
 """
 
+import argparse
 import subprocess
 import tempfile
 import time
@@ -45,8 +46,11 @@ def measured(*arguments: object) -> tuple[float, float]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cuts", type=int, nargs="*", default=[2_500, 25_000])
+    counts = parser.parse_args().cuts
     turns = pipelines.cuts(demo_corpus(WORK))
-    for count in (2_500, 25_000):
+    for count in counts:
         rng = rng_for(count)
         cuts = turns.iloc[rng.integers(len(turns), size=count)]
         start = (cuts["end"] - _SECONDS_A_CUT * rng.uniform(0.6, 1.4, count)).clip(lower=0).round(3)

@@ -23,12 +23,12 @@ class Race:
     def __str__(self) -> str:
         ratio = self.baseline_seconds / self.our_seconds
         return (
-            f"{self.name:<36} {self.baseline:<24} {self.baseline_seconds:8.2f} s {self.our_seconds:8.2f} s "
+            f"{self.name:<42} {self.baseline:<24} {self.baseline_seconds:8.2f} s {self.our_seconds:8.2f} s "
             f"{ratio:7.1f}x {self.target:5g}x  {self.note}"
         )
 
 
-HEADER = f"{'':<36} {'baseline':<24} {'theirs':>10} {'ours':>10} {'ratio':>8} target"
+HEADER = f"{'':<42} {'baseline':<24} {'theirs':>10} {'ours':>10} {'ratio':>8} target"
 
 
 def timed(work: Callable[[], object]) -> tuple[float, object]:
