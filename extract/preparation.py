@@ -44,11 +44,6 @@ def prepare(orders: list[Order]) -> list[Prepared]:
     return [_prepare(order) for order in orders]
 
 
-def warm_up() -> None:
-    """Let one process compile librosa's kernels, which several at once can corrupt."""
-    prosody_bank(np.zeros(160, dtype=np.float32), 16_000)
-
-
 def _prepare(order: Order) -> Prepared:
     native = order.audio.read(order.start, order.end)[:, order.channel]
     made = base_streams(native, order.audio.rate, order.seconds, order.streams, order.pitch, order.own_rates)

@@ -15,7 +15,6 @@ from turnprobe.extract.audio import Audio
 from turnprobe.extract.cache import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.parallel import no_progress
-from turnprobe.extract.preparation import warm_up
 from turnprobe.pipelines.cluster import next_finished
 from turnprobe.pipelines.encoding import reload_encoder
 from turnprobe.pipelines.filling import GROUP_CUTS, Filler, Settled, Task
@@ -70,8 +69,6 @@ class ClusterFiller(Filler):
         for own in (rows[first:last] for first, last in pairwise(sorted({*edges, len(rows)})) if first < len(rows)):
             if groups := self.groups(self.needed_cuts(*self.writers(own))):
                 parts.append(self._part(own, (row for group in groups for row in group)))
-        if parts and "prosody" in self.base:
-            next_finished(self._client, [self._client.submit(warm_up, pure=False)])
         with self.counting(sum(len(part.rows) for part in parts)) as advance:
             for cuts, written in self._spread(_fill_part, parts):
                 for (stream, layer), shards in written.items():

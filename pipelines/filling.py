@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from turnprobe.extract.cache_writer import LayerOverflowError, LayerWriter, crea
 from turnprobe.extract.frames import Floats
 from turnprobe.extract.layout import ASR
 from turnprobe.extract.parallel import Progress, follow_parent, map_ahead
-from turnprobe.extract.preparation import Order, Prepared, prepare, warm_up
+from turnprobe.extract.preparation import Order, Prepared, prepare
 from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.pipelines.console import progress, say
 from turnprobe.pipelines.run_audio import AudioOf
@@ -72,7 +71,7 @@ class Filler:
         self.task: Task | None = None
         self._runner: Runner | None = None
         self._pitch = PitchRange(**cache.attributes.get("pitch_range", {}))
-        self._warming: Future[object] | None = None
+        self._workers = 0
 
     @contextmanager
     def running(self, task: Task, encoder: "Encoder") -> Iterator[Settled]:
@@ -149,8 +148,6 @@ class Filler:
                 yield group
 
         self._start_workers()
-        if self._warming:
-            self._warming.result()
         prepared = storing_base(map_ahead(self._pool, prepare, orders, ahead=self._workers))
         with ExitStack() as stack:
             advance = stack.enter_context(self.counting(len(needed)))
@@ -168,13 +165,13 @@ class Filler:
         return {(writer.stream, writer.layer): writer.written for writer in writers}
 
     def _start_workers(self, beside_cpu_encoder: bool = False) -> None:
-        if self._warming is None:
+        if not self._workers:
             wanted = -(-self.cores // _ENCODER_CORES_PER_WORKER) if beside_cpu_encoder else self.cores
             self._workers = min(wanted, _MOST_WORKERS, -(-len(self.cuts) // GROUP_CUTS))
             self._pool = get_reusable_executor(
                 self._workers, timeout=60, env=_ONE_THREAD, initializer=follow_parent, initargs=(os.getpid(),)
             )
-            self._warming = self._pool.submit(warm_up if "prosody" in self.base else bool)
+            self._pool.submit(prepare, [])  # A worker gets through its imports while the model is checked.
 
     def _order(self, row: int, streams: Iterable[str]) -> Order:
         cut, own_rates = self.cuts[row], self.cache.task == ASR

@@ -119,12 +119,24 @@ def test_known_answer(feature):
     assert table(samples)[feature][round(100 * first) : round(100 * last)].mean() == approx(answer, abs=tolerance)
 
 
-@pytest.mark.parametrize("feature", CHECKED_AGAINST_LIBROSA)
-def test_agrees_with_librosa(feature):
+def gliding_voice_in_noise():
     samples = noise(1) * np.linspace(0.2, 1, RATE) + voice(1, lambda t: 20 * t)
     frames = librosa.util.frame(np.pad(samples, (60, 200)), frame_length=200, hop_length=80)[:, :100]
     window = librosa.filters.get_window("hann", 200)[:, None]
-    magnitude = np.abs(np.fft.rfft((frames - frames.mean(axis=0)) * window, 256, axis=0))
+    return samples, np.abs(np.fft.rfft((frames - frames.mean(axis=0)) * window, 256, axis=0))
+
+
+@pytest.mark.parametrize("feature", ["spectral_rolloff", "spectral_bandwidth", "spectral_flatness"])
+def test_the_spectrums_shape_agrees_with_librosa(feature):
+    samples, magnitude = gliding_voice_in_noise()
+    options = {} if feature == "spectral_flatness" else {"sr": RATE}
+    expected = getattr(librosa.feature, feature)(S=magnitude, **options)[0]
+    np.testing.assert_allclose(table(samples)[feature], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("feature", CHECKED_AGAINST_LIBROSA)
+def test_agrees_with_librosa(feature):
+    samples, magnitude = gliding_voice_in_noise()
     if feature.startswith("mfcc"):
         mel = librosa.feature.melspectrogram(S=magnitude**2, sr=RATE, n_mels=26)
         cepstra = librosa.feature.mfcc(S=librosa.power_to_db(mel, top_db=None))

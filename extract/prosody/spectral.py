@@ -1,4 +1,7 @@
-"""The spectral family, over 0 to 4 kHz."""
+"""The spectral family, over 0 to 4 kHz.
+
+The definitions are librosa's. Importing `librosa.feature` for them would compile unrelated kernels for 20 s.
+"""
 
 from functools import cache
 
@@ -12,6 +15,7 @@ from turnprobe.extract.prosody.windows import change
 
 CONTRAST_EDGES_HZ = (0, 400, 800, 1600)
 MEL_BANDS = 26
+ROLLOFF_SHARE = 0.85
 
 _CENTRED_KHZ = (FREQUENCIES - FREQUENCIES.mean()) / 1000
 _SLOPE_WEIGHTS = _CENTRED_KHZ / np.sum(_CENTRED_KHZ**2)
@@ -24,17 +28,30 @@ def spectral_features(analysis: Analysis) -> dict[str, Floats]:
     # einsum, because a BLAS product rounds a row differently as the number of rows changes.
     mel_db = decibels(np.einsum("rf,mf->rm", power, _mel_filters()))
     mfcc_delta = change(fft.dct(mel_db.astype(np.float64), norm="ortho"))
-    spectrum = {"S": magnitude.T, "freq": FREQUENCIES}
-    centroid = np.einsum("rf,f->r", magnitude, FREQUENCIES) / np.maximum(magnitude.sum(axis=1), POWER_FLOOR)
     return {
         "spectral_tilt": np.einsum("rf,f->r", decibels(power), _SLOPE_WEIGHTS),
-        "spectral_rolloff": librosa.feature.spectral_rolloff(**spectrum, roll_percent=0.85)[0],
-        "spectral_bandwidth": librosa.feature.spectral_bandwidth(**spectrum, centroid=centroid[None])[0],
-        "spectral_flatness": librosa.feature.spectral_flatness(S=magnitude.T)[0],
+        "spectral_rolloff": _rolloff(magnitude),
+        "spectral_bandwidth": _bandwidth(magnitude),
+        "spectral_flatness": _flatness(np.maximum(power, POWER_FLOOR)),
         "zero_crossing_rate": np.count_nonzero(negative[:, 1:] != negative[:, :-1], axis=1) / negative.shape[1],
         **{f"spectral_contrast_{band}": values for band, values in enumerate(_contrasts(magnitude))},
         **{f"mfcc_delta_{order}": mfcc_delta[:, order] for order in (1, 2, 3)},
     }
+
+
+def _rolloff(magnitude: Floats) -> Floats:
+    below = magnitude.cumsum(axis=1)
+    return FREQUENCIES[np.count_nonzero(below < ROLLOFF_SHARE * below[:, -1:], axis=1)]
+
+
+def _bandwidth(magnitude: Floats) -> Floats:
+    shares = magnitude / np.maximum(magnitude.sum(axis=1, keepdims=True, dtype=np.float64), POWER_FLOOR)
+    centroid = np.einsum("rf,f->r", shares, FREQUENCIES)
+    return np.sqrt(np.einsum("rf,rf->r", shares, (FREQUENCIES - centroid[:, None]) ** 2))
+
+
+def _flatness(power: Floats) -> Floats:
+    return np.exp(np.log(power).mean(axis=1)) / power.mean(axis=1)
 
 
 def _contrasts(magnitude: Floats) -> list[Floats]:
