@@ -32,13 +32,18 @@ install: .venv/.installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
-	@touch $@
+# pip compiles on one core, and the packages' own tests too. A few files are for other Pythons, and fail harmlessly.
+define install
+$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable "$(1)"
+@$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib $(FOLDERS) || true
+@touch .venv/.installed $@
+endef
 
-.venv/.installed-%: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
-	@touch $@
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(call install,.)
+
+.venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(call install,.[$*])
 
 # An independent answer for our Zipformer. It pins an older torch, so it stays out of the environment.
 build/reference/zipformer: | $(BIN)/python
@@ -57,7 +62,7 @@ probe: install
 	@$(TURNPROBE) probe "$$TURNPROBE_RUN" $(ARGS)
 
 test: lint build/reference/zipformer
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # mypy does not follow the package-dir mapping, so the folders are linked into one package for it.
 lint: .venv/.installed-dev

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -10,10 +11,24 @@ import pytest
 from hypothesis import settings
 
 from turnprobe import pipelines
+from turnprobe.analysis.figures import style
 from turnprobe.extract.synthetic.calls import write_calls
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def old_objects_left_alone():
+    """statsmodels' Holm correction collects garbage, which would sweep every imported library each time."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_pdf_fonts():
+    """Embedding TrueType is a third of drawing a report. The tests that run the command line still do it."""
+    style.SETTINGS["pdf.fonttype"] = 3
 
 
 @pytest.fixture(scope="session")
