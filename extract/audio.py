@@ -68,8 +68,14 @@ class Audio:
 
     def read(self, start: float = 0.0, end: float | None = None) -> Floats:
         """Return (samples, channels) at the file's own rate."""
-        last = self.samples if end is None else min(sample_at(end, self.rate), self.samples)
-        return self._read(min(max(sample_at(start, self.rate), 0), last), last)
+        return self.read_prefixes(start, [self.duration if end is None else end])[0]
+
+    def read_prefixes(self, start: float, ends: Sequence[float]) -> list[Floats]:
+        """Return what `read` would for each end, as views of one decoding."""
+        lasts = [min(sample_at(end, self.rate), self.samples) for end in ends]
+        first = min(max(sample_at(start, self.rate), 0), max(lasts))
+        longest = self._read(first, max(lasts))
+        return [longest[: max(last - first, 0)] for last in lasts]
 
     def read_cut(self, start: float, end: float, channel: int) -> Floats:
         """Return one channel at 16 kHz."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -41,11 +42,16 @@ class Prepared:
 
 
 def prepare(orders: list[Order]) -> list[Prepared]:
-    return [_prepare(order) for order in orders]
+    """An audit's prefixes of one cut come one after another, and share its decoding."""
+    prepared: list[Prepared] = []
+    for (audio, start), alike in groupby(orders, lambda order: (order.audio, order.start)):
+        own = list(alike)
+        prepared += map(_prepare, own, audio.read_prefixes(start, [order.end for order in own]))
+    return prepared
 
 
-def _prepare(order: Order) -> Prepared:
-    native = order.audio.read(order.start, order.end)[:, order.channel]
+def _prepare(order: Order, channels: Floats) -> Prepared:
+    native = channels[:, order.channel]
     made = base_streams(native, order.audio.rate, order.seconds, order.streams, order.pitch, order.own_rates)
     return Prepared(order, *made)
 

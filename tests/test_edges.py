@@ -1,5 +1,7 @@
 """The whole study on the smallest corpus that it accepts, and on streams that hold nothing."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -26,10 +28,17 @@ def test_eight_speakers_with_constant_and_perfect_streams(tmp_path):
     assert where(tables["verdicts"], added="zeros")["verdict"].tolist() == ["redundant"] * 2
 
 
+@pytest.fixture(scope="module")
+def smallest_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smallest")
+    write_calls(folder / "corpus", calls=4, turns=14)
+    pipelines.extract(folder / "corpus", folder / "run", "python:tests.planted_encoders:mute")
+    return folder / "run"
+
+
 @pytest.mark.parametrize("protocol", ["strict", "paper"])
-def test_the_smallest_real_run_with_an_encoder_that_says_nothing(tmp_path, protocol):
-    write_calls(tmp_path / "corpus", calls=4, turns=14)
-    pipelines.extract(tmp_path / "corpus", tmp_path, "python:tests.planted_encoders:mute")
+def test_the_smallest_real_run_with_an_encoder_that_says_nothing(smallest_run, tmp_path, protocol):
+    shutil.copytree(smallest_run, tmp_path, dirs_exist_ok=True)
     pipelines.audit(tmp_path, cuts=20, frames=1 if protocol == "paper" else 4)
     tables = pipelines.probe(tmp_path, protocol=protocol, detectors="logistic", collars="10,100")
     assert set(tables["curve"]["collar"]) <= {"10", "100"}

@@ -281,6 +281,9 @@ def test_any_piece_of_any_audio_format_lies_where_it_should(calls, tmp_path, suf
     for start, end in ((17.2, 21), (0, 3), (11.04, 15), (22, 25)):
         found, expected = audio.read(start, end), samples[round(start * rate) : round(end * rate)]
         assert np.corrcoef(found.ravel(), expected.ravel())[0, 1] > 0.97
+        ends = [start + 0.04, end + 9, end, start]
+        for prefix, own in zip(audio.read_prefixes(start, ends), ends, strict=True):
+            np.testing.assert_array_equal(prefix, audio.read(start, own))
 
 
 def matched(found, truth):
