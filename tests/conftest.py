@@ -69,6 +69,16 @@ def asr_extracted(calls, tiny_encoder, tmp_path_factory):
     return run
 
 
+@pytest.fixture
+def on_onednn(monkeypatch):
+    """Pack float32 weights even on a CPU where that is the slower way."""
+    from turnprobe.extract.encoders import cpu_kernels
+
+    if not cpu_kernels._FEATURES.get("avx2"):
+        pytest.skip("needs an x86 CPU with AVX2")
+    monkeypatch.setattr(cpu_kernels, "_FEATURES", {**cpu_kernels._FEATURES, "avx512_f": True})
+
+
 @pytest.fixture(scope="session")
 def turnprobe():
     def command(*arguments, **options):

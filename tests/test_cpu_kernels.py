@@ -8,10 +8,7 @@ from transformers.activations import ACT2FN
 
 from turnprobe.extract.encoders import cpu_kernels
 
-needs_onednn = pytest.mark.skipif(not cpu_kernels.can_pack(torch.zeros(1)), reason="needs an x86 CPU with AVX2")
 
-
-@needs_onednn
 @pytest.mark.parametrize("frames", [1, 63, 64, 65, 200])
 @pytest.mark.parametrize(
     "shape",
@@ -24,16 +21,15 @@ needs_onednn = pytest.mark.skipif(not cpu_kernels.can_pack(torch.zeros(1)), reas
         {"kernel_size": 65, "groups": 2, "padding": 32},
     ],
 )
-def test_a_packed_convolution_equals_torchs_at_any_length(shape, frames):
+def test_a_packed_convolution_equals_torchs_at_any_length(shape, frames, on_onednn):
     torch.manual_seed(0)
     layer, inputs = nn.Conv1d(8, 16, **shape), torch.randn(2, 8, frames)
     with torch.inference_mode():
         torch.testing.assert_close(cpu_kernels.packed_forwards([layer])[layer](inputs), layer(inputs))
 
 
-@needs_onednn
 @pytest.mark.parametrize(("activation", "fused"), [("gelu", True), ("gelu_new", False), ("relu", False)])
-def test_a_layer_takes_over_only_the_exact_gelu(activation, fused):
+def test_a_layer_takes_over_only_the_exact_gelu(activation, fused, on_onednn):
     torch.manual_seed(0)
     block, rows = nn.ModuleDict({"fc1": nn.Linear(8, 8), "activation_fn": ACT2FN[activation]}), torch.randn(5, 8)
     forwards = cpu_kernels.packed_forwards(list(block.modules()))
@@ -41,6 +37,17 @@ def test_a_layer_takes_over_only_the_exact_gelu(activation, fused):
     with torch.inference_mode():
         found = forwards.get(block.activation_fn, block.activation_fn)(forwards[block.fc1](rows))
         torch.testing.assert_close(found, block.activation_fn(block.fc1(rows)))
+
+
+def test_without_avx_512_linear_layers_stay_torchs_and_a_convolution_keeps_its_type(monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "_FEATURES", {"avx2": True})
+    torch.manual_seed(0)
+    conv, inputs = nn.Conv1d(8, 16, 3, stride=2, padding=1), torch.randn(2, 8, 65)
+    forwards = cpu_kernels.packed_forwards([conv, nn.Linear(8, 8)])
+    assert list(forwards) == [conv]
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        found = forwards[conv](inputs)
+    torch.testing.assert_close(found, conv(inputs))
 
 
 @pytest.mark.parametrize("offset", [0, 128, -128])

@@ -76,6 +76,12 @@ def test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, device, c
 @pytest.mark.parametrize("kind", ["wav2vec2", "wavlm-large", "data2vec", "whisper"])
 def test_so_it_does_on_torchs_own_kernels_as_on_a_gpu(kind, clips, tmp_path, monkeypatch):
     monkeypatch.setattr(cpu_kernels, "_FEATURES", {"amx_bf16": True})
+    monkeypatch.setattr(cpu_kernels, "packed_forwards", lambda modules: {})
+    test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, "cpu", clips, tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["wav2vec2", "wavlm-large", "data2vec", "whisper"])
+def test_so_it_does_on_packed_kernels(kind, clips, tmp_path, on_onednn):
     test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, "cpu", clips, tmp_path)
 
 

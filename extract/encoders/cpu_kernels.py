@@ -1,7 +1,7 @@
-"""Quicker ways to run a frozen model on an x86 CPU.
+"""Quicker ways to run a frozen model on a CPU.
 
 torch's eager layers lay their weights out for oneDNN again in every call, or leave float32 to MKL, which runs at half
-speed on AMD. Its attention gains nothing from bfloat16 without AMX.
+speed on AMD's AVX-512. Without AVX-512, MKL is the quicker. torch's attention gains nothing from bfloat16 without AMX.
 """
 
 from collections.abc import Callable, Collection
@@ -23,7 +23,7 @@ _SAFE_TOTAL = 1e20
 
 
 def can_pack(weight: Tensor) -> bool:
-    needs = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}.get(weight.dtype, "")
+    needs = {torch.float32: "avx512_f", torch.bfloat16: "avx512_bf16"}.get(weight.dtype, "")
     return weight.is_cpu and torch.backends.mkldnn.is_available() and bool(_FEATURES.get(needs))
 
 
@@ -47,29 +47,37 @@ def is_gelu(activation: object) -> bool:
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(rows.to(weight.dtype), weight, bias, *_ending(gelu))
+    """Compute in the weight's type, on any device."""
+    if can_pack(weight):
+        return torch.ops.mkldnn._linear_pointwise(rows.to(weight.dtype), weight, bias, *_ending(gelu))
+    with torch.autocast(weight.device.type, enabled=False):
+        found = functional.linear(rows.to(weight.dtype), weight, bias)
+    return functional.gelu(found) if gelu else found
 
 
 def _packer_of(layer: Any) -> Callable[[Any, bool], Forward] | None:
     """oneDNN lays a convolution's weights out anew for each length, so it never meets more than one."""
-    if type(layer) not in (nn.Linear, nn.Conv1d) or not can_pack(layer.weight):
-        return None
     if type(layer) is nn.Linear:
-        return _packed_linear
-    if layer.padding_mode != "zeros" or layer.dilation != (1,):
+        return _packed_linear if can_pack(layer.weight) else None
+    if type(layer) is not nn.Conv1d or layer.padding_mode != "zeros" or layer.dilation != (1,):
         return None
     if layer.groups == 1:
-        return _convolution_as_linear
-    return _convolution_in_pieces if layer.stride == (1,) and layer.groups < layer.in_channels else None
+        return _convolution_as_linear if layer.weight.is_cpu else None
+    is_grouped = layer.stride == (1,) and layer.groups < layer.in_channels
+    return _convolution_in_pieces if is_grouped and can_pack(layer.weight) else None
+
+
+def _laid_out(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS) if can_pack(weight) else weight
 
 
 def _packed_linear(layer: nn.Linear, gelu: bool) -> Forward:
-    weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _TYPICAL_ROWS)
+    weight = _laid_out(layer.weight)
     return lambda rows: linear(rows, weight, layer.bias, gelu)
 
 
 def _convolution_as_linear(layer: nn.Conv1d, gelu: bool) -> Forward:
-    weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.mT.flatten(1), _TYPICAL_ROWS)
+    weight = _laid_out(layer.weight.mT.flatten(1))
 
     def run(channels: Tensor) -> Tensor:
         patches = _padded_frames(layer, channels).unfold(1, *layer.kernel_size, *layer.stride).mT

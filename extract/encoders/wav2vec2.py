@@ -164,6 +164,6 @@ def _first_convolution(layer: Any, patches: Tensor) -> Callable[[slice], Tensor]
     wide_patches, wide_weight = (own.to("cpu" if own.is_mps else own.device).double() for own in (centred, weight))
     variance = ((wide_weight @ (wide_patches.T @ wide_patches / len(patches))) * wide_weight).sum(dim=1)
     folded = weight * (norm.weight * (variance + norm.eps).rsqrt().to(weight))[:, None]
-    if cpu_kernels.can_pack(folded) and cpu_kernels.is_gelu(layer.activation):
+    if cpu_kernels.is_gelu(layer.activation):
         return lambda stretch: cpu_kernels.linear(centred[stretch], folded, norm.bias, gelu=True)
     return lambda stretch: layer.activation(functional.linear(centred[stretch], folded, norm.bias))
