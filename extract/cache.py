@@ -138,8 +138,13 @@ class Cache:
             return StoredLayer(folder, grid, self.attributes.get("made_by", "extract"))
 
     def finished_layers(self, stream: str) -> list[str]:
-        stored = {layer: self.stored(stream, layer) for layer in self.layers(stream)}
-        return [layer for layer, own in stored.items() if len(own.done) == own.grid.shard_count]
+        return [layer for layer in self.layers(stream) if self.is_finished(stream, layer)]
+
+    def is_finished(self, stream: str, layer: str) -> bool:
+        if layer not in self.layers(stream):
+            return False
+        stored = self.stored(stream, layer)
+        return len(stored.done) == stored.grid.shard_count
 
     def require_finished(self, stream: str, layer: str) -> None:
         stored = self.stored(stream, layer)

@@ -84,7 +84,13 @@ class Audit:
         return pd.read_parquet(self.folder / SAMPLE)
 
     def part(self, name: str) -> Cache | None:
-        return Cache.open(self.folder / name) if (self.folder / name / CACHE_FOLDER / "zarr.json").is_file() else None
+        return self._parts.get(name)
+
+    @cached_property
+    def _parts(self) -> dict[str, Cache]:
+        """Opened once, since each checks its long table of cuts."""
+        made = (name for name in (PREFIXES, PLACEBO) if (self.folder / name / CACHE_FOLDER / "zarr.json").is_file())
+        return {name: Cache.open(self.folder / name) for name in made}
 
     def measured(self, stream: str, layer: str) -> dict[str, Any] | None:
         """Return a layer's `lookahead_ms` (None for the whole cut) and `as_stated`, if this very stream was audited."""
@@ -100,7 +106,7 @@ class Audit:
     def has(self, name: str, source: Source) -> bool:
         """Say whether the prefixes, or the placebo, of a layer are finished."""
         part = self.part(name)
-        if part is None or not part.holds(source.stream) or source.layer not in part.finished_layers(source.stream):
+        if part is None or not part.holds(source.stream) or not part.is_finished(source.stream, source.layer):
             return False
         made_from = part.settings(source.stream).get("made_from")
         return source.stream in BASE_STREAMS or made_from == self.cache.settings(source.stream)["id"]

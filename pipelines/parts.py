@@ -5,11 +5,12 @@ import json
 import shutil
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from turnprobe.analysis.tables import Tables
 from turnprobe.pipelines.run_folder import PARTS, read_json, write_json
@@ -66,7 +67,9 @@ class Parts:
         return [key for key in self.finished() if (self.folder / key.name / f"{table}.parquet").is_file()]
 
     def read(self, key: Key, table: str) -> pd.DataFrame:
-        return pd.read_parquet(self.folder / key.name / f"{table}.parquet")
+        # A deep encoder leaves hundreds of small files, and `pd.read_parquet` takes twice as long on each.
+        with pq.ParquetFile(self.folder / key.name / f"{table}.parquet") as file:
+            return file.read(use_threads=False).to_pandas(use_threads=False)
 
     def gather(self, *tables: str) -> Tables:
         """Join each table's rows from every part that has it, each row led by its key's columns."""
@@ -74,9 +77,8 @@ class Parts:
         for key in self.finished():
             common = {name: value for name, value in key.columns.items() if not name.startswith("_")}
             for table in {path.stem for path in (self.folder / key.name).iterdir()}.intersection(tables):
-                rows = self.read(key, table)
-                pieces[table].append(rows.assign(**common)[[*common, *rows.columns]])
-        return {table: pd.concat(pieces[table], ignore_index=True) for table in tables if table in pieces}
+                pieces[table].append((common, self.read(key, table)))
+        return {table: _joined(*zip(*pieces[table], strict=True)) for table in tables if table in pieces}
 
     def drop_stale(self, stream_ids: Mapping[str, str]) -> int:
         """Remove what came from a stream that has since been replaced, and what a killed run left half written."""
@@ -90,3 +92,9 @@ class Parts:
         for key in keys:
             (self.folder / key.name / _KEY_FILE).unlink()
             shutil.rmtree(self.folder / key.name)
+
+
+def _joined(commons: Sequence[dict[str, str]], bodies: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    leading = pd.DataFrame(commons)
+    leading = leading.loc[leading.index.repeat(list(map(len, bodies)))].reset_index(drop=True)
+    return leading.join(pd.concat(bodies, ignore_index=True))

@@ -85,12 +85,14 @@ def probe(
         explain_readings(study, request)
         # The curve comes first and alone, so that it can be read early. The rest share the cores to the end.
         rest = [part for part in request.parts() if part != "curve"]
+        tables: Tables = {}
         for parts in filter(None, (["curve"] * ("curve" in request.parts()), rest)):
             began, title = time.monotonic(), parts[0] if len(parts) == 1 else "the rest"
             if planned := [job for part in parts for job in _PLANS[part](study, request)]:
                 workers.run(title, sorted(planned, key=lambda job: len(job.steps) > 1), study.parts.keep)
                 record_study(study, panel, {title: round(time.monotonic() - began, 1)})
-            tables = publish(study)
+            if planned or not tables:
+                tables = publish(study)
             if parts == ["curve"] and on_curve:
                 on_curve(tables)
             if parts == rest or not rest or (planned and time.monotonic() - began > _WORTH_AN_EARLY_REPORT_SECONDS):

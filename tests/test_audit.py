@@ -45,6 +45,14 @@ def test_look_ahead_is_found_to_within_a_frame(audited):
         assert (found[name, "now"], found[name, "later"]) == approx((10, 210), abs=2)  # from the frame's centre
 
 
+def test_a_repeat_reads_each_table_of_cuts_once_however_many_layers_there_are(audited, monkeypatch):
+    read, table = [], Cache.table
+    monkeypatch.setattr(Cache, "table", lambda cache, name: read.append(cache.run / name) or table(cache, name))
+    pipelines.audit(audited)
+    assert audited / "audit/prefixes/cuts.parquet" in read
+    assert len(read) == len(set(read))
+
+
 def test_only_an_encoder_that_keeps_its_word_is_spared_the_second_pass(audited):
     assert Cache.open(audited / "audit/prefixes").streams() == ["countdown", "liar", "silent"]
 
