@@ -16,12 +16,12 @@ from tqdm import tqdm
 from benchmarks.simulation import WITHOUT_TIMING, simulate
 from turnprobe.analysis.verdicts import VERDICT_KEYS, verdict_table
 from turnprobe.extract.frames import MAIN_COLLAR, rng_for
-from turnprobe.pipelines.experiments.curve import inputs_for
-from turnprobe.pipelines.scoring import Panel
+from turnprobe.pipelines.study.curve import inputs_for
+from turnprobe.pipelines.study.scoring import Panel
 from turnprobe.probes.comparison import DETECTORS, Family, Outcome, make_detector
 from turnprobe.probes.design import PROTOCOLS, Design
-from turnprobe.probes.labels import DROPPED, collar_labels
 from turnprobe.probes.sampling import draw_sample, sampled_frames
+from turnprobe.probes.targets import DROPPED, collar_labels
 
 PLANTED_BITS = 0.01
 SAMPLED = "strict, sampled"  # four frames a cut, as in the streaming reading of an encoder that does not stream

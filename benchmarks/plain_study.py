@@ -19,11 +19,12 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 
 from turnprobe.extract.frames import Floats, Ints, rng_for
-from turnprobe.probes import reconstruction, ridge
+from turnprobe.probes import reconstruction
 from turnprobe.probes.controls import shifted_rows
 from turnprobe.probes.design import SHIFTS, Design
-from turnprobe.probes.labels import DROPPED
+from turnprobe.probes.estimators import ridge
 from turnprobe.probes.splits import Split
+from turnprobe.probes.targets import DROPPED
 
 PENALTY_GRID = np.logspace(-4, 2, 13)
 TOLERANCE = 1e-6  # scikit-learn's default is 1e-4, which leaves errors of a fifth of a useful gain

@@ -17,13 +17,13 @@ from turnprobe import pipelines
 from turnprobe.analysis.metrics import METRICS
 from turnprobe.analysis.tables import where
 from turnprobe.extract.frames import MAIN_COLLAR, rng_for
-from turnprobe.pipelines.experiments import curve, features
-from turnprobe.pipelines.request import Request
-from turnprobe.pipelines.scheduling import scheduler_for
-from turnprobe.pipelines.scoring import Panel
-from turnprobe.pipelines.sources import Source
-from turnprobe.pipelines.study import Study
-from turnprobe.probes.labels import AFTER, DROPPED
+from turnprobe.pipelines.compute.jobs import scheduler_for
+from turnprobe.pipelines.run.sources import Source
+from turnprobe.pipelines.study import curve, features
+from turnprobe.pipelines.study.request import Request
+from turnprobe.pipelines.study.scoring import Panel
+from turnprobe.pipelines.study.study import Study
+from turnprobe.probes.targets import AFTER, DROPPED
 
 PLAIN = "scikit-learn loops"
 

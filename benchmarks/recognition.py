@@ -13,15 +13,15 @@ import transformers
 
 from benchmarks.timing import WORK, Race, corpus, timed
 from turnprobe import pipelines
-from turnprobe.analysis.paired import DRAWS, resampled_sums
+from turnprobe.analysis.asr.paired import DRAWS, resampled_sums
 from turnprobe.extract.frames import rng_for
+from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
-from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.film_experiment import head_settings
 from turnprobe.pipelines.asr.fitting import Trial
 from turnprobe.pipelines.asr.saved_models import build_model
-from turnprobe.pipelines.asr.workers import Seat
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.compute.trainings import Resources
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers import film
 from turnprobe.recognizers.batches import Batch
 
@@ -42,7 +42,7 @@ def _epoch_race() -> Race:
         experiment = Experiment.of("film", run, out=scratch, device="cpu")
         layers = {layer: Source.of_layer(_STREAM, layer) for layer in experiment.cache.layers(_STREAM)}
         side = {film.SIDE: Source("side", "fbank", "0", tuple(range(64)))}
-        feed, sides = Feed((run,), layers | side), Feed((run,), side)
+        dataset, sides = Dataset((run,), layers | side), Dataset((run,), side)
         settings = head_settings(experiment, list(layers.values()))
         settings |= {"modulated": list(layers)[1:], "side_dims": 64, "listens": True}
         extractor, encoder = (
@@ -62,9 +62,9 @@ def _epoch_race() -> Race:
 
         def epoch(name: str, **changes: object) -> float:
             trial = Trial(
-                experiment, name, 0, feed, experiment.rows("train"), replace(film.PRESETS["small"].recipe, epochs=1)
+                experiment, name, 0, dataset, experiment.rows("train"), replace(film.PRESETS["small"].recipe, epochs=1)
             )
-            seat = Seat(torch.device("cpu"), alone=True)
+            seat = Resources(torch.device("cpu"), alone=True)
             return timed(partial(trial.train, build_model("film", settings), seat, validate=float, **changes))[0]
 
         epoch("warm-up")

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from scipy.signal import lfilter
 
 from turnprobe.extract.frames import Floats
-from turnprobe.probes.labels import Frames
+from turnprobe.probes.targets import Frames
 
 WITHOUT_TIMING = (
     "noise",

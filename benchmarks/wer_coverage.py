@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from turnprobe.analysis.paired import over_seeds, resampled_sums
+from turnprobe.analysis.asr.paired import over_seeds, resampled_sums
 from turnprobe.extract.frames import rng_for
 
 _SEEDS, _UTTERANCES_EACH, _TRUE_POINTS = 3, 20, 1.0

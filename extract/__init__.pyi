@@ -1,2 +1,2 @@
-from .cache import Cache as Cache
+from .cache.reading import Cache as Cache
 from .errors import UserError as UserError

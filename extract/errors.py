@@ -11,3 +11,7 @@ class RecordingError(UserError):
 
 class DamagedCacheError(UserError):
     """Data recorded as written is missing or fails its checksum."""
+
+
+class StoppedError(UserError):
+    """Work that was under way met a limit, such as a full disk. Unlike a refusal, this keeps what is finished."""

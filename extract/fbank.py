@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
+from turnprobe.extract.cache.layout import FBANK_BINS
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
-from turnprobe.extract.layout import FBANK_BINS
 
 TIMING = Timing(frame_rate=100, offset_ms=5)
 WINDOW_MS = 25

@@ -8,8 +8,8 @@ import numpy as np
 
 from turnprobe.extract import fbank
 from turnprobe.extract.audio import Audio, at_model_rate
+from turnprobe.extract.cache.layout import CONTOURS, LESSONS
 from turnprobe.extract.frames import FRAME_RATE, SAMPLE_RATE, Floats, frame_at, placed
-from turnprobe.extract.layout import CONTOURS, LESSONS
 from turnprobe.extract.prosody import targets
 from turnprobe.extract.prosody.bank import Prosody, prosody_bank
 from turnprobe.extract.prosody.names import PitchRange
@@ -17,7 +17,7 @@ from turnprobe.extract.prosody.windows import ROW_RATE
 
 
 @dataclass(frozen=True)
-class Order:
+class CutToPrepare:
     """What is wanted of one cut."""
 
     row: int
@@ -36,12 +36,12 @@ class Order:
 
 @dataclass(frozen=True)
 class Prepared:
-    order: Order
+    order: CutToPrepare
     samples: Floats  # at 16 kHz
     streams: dict[str, Floats]
 
 
-def prepare(orders: list[Order]) -> list[Prepared]:
+def prepare(orders: list[CutToPrepare]) -> list[Prepared]:
     """An audit's prefixes of one cut come one after another, and share its decoding."""
     prepared: list[Prepared] = []
     for (audio, start), alike in groupby(orders, lambda order: (order.audio, order.start)):
@@ -50,7 +50,7 @@ def prepare(orders: list[Order]) -> list[Prepared]:
     return prepared
 
 
-def _prepare(order: Order, channels: Floats) -> Prepared:
+def _prepare(order: CutToPrepare, channels: Floats) -> Prepared:
     native = channels[:, order.channel]
     made = base_streams(native, order.audio.rate, order.seconds, order.streams, order.pitch, order.own_rates)
     return Prepared(order, *made)

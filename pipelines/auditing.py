@@ -7,13 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from turnprobe.extract import cache_writer
-from turnprobe.extract.cache import Cache
+from turnprobe.extract.cache import writer as cache_writer
+from turnprobe.extract.cache.layout import TURNS
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import GRACE_FRAMES, rng_for, sample_at
-from turnprobe.extract.layout import TURNS
-from turnprobe.pipelines import audit_plan, run_folder
-from turnprobe.pipelines.audit_store import (
+from turnprobe.pipelines.console import say
+from turnprobe.pipelines.encoding import audit_plan
+from turnprobe.pipelines.encoding.encoders import Request, fill_cache, forget_damage, reload_encoder
+from turnprobe.pipelines.encoding.filling import Filler
+from turnprobe.pipelines.options import job_count
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.audio import AudioOf, audio_of
+from turnprobe.pipelines.run.audit import (
     AUDIT,
     AUDIT_ID,
     PLACEBO,
@@ -24,14 +30,9 @@ from turnprobe.pipelines.audit_store import (
     frames_of,
     remove_audit,
 )
-from turnprobe.pipelines.console import say
-from turnprobe.pipelines.encoding import Request, fill_cache, forget_damage, reload_encoder
-from turnprobe.pipelines.filling import Filler
-from turnprobe.pipelines.locks import BusyError, stream_locked, working_in
-from turnprobe.pipelines.options import job_count
-from turnprobe.pipelines.run_audio import AudioOf, audio_of
-from turnprobe.pipelines.run_folder import PathLike, as_path
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.pipelines.run.locks import BusyError, stream_locked, working_in
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.probes.sampling import draw_sample
 
 if TYPE_CHECKING:

@@ -8,21 +8,21 @@ from typing import Any, get_args
 import pandas as pd
 import soundfile
 
-from turnprobe.extract.corpus.choosing import safe_name
+from turnprobe.extract.cache.layout import ASR, TASKS, TURNS
+from turnprobe.extract.corpus.audio_index import ReadSettings
 from turnprobe.extract.corpus.cuts import CUT_COLUMNS, CutSettings, Cutter, Snap, cut_table
 from turnprobe.extract.corpus.formats.turn_files import audio_cell, write_textgrid
-from turnprobe.extract.corpus.library import ReadSettings
 from turnprobe.extract.corpus.metadata import Metadata
 from turnprobe.extract.corpus.model import Corpus, Cut, Findings
+from turnprobe.extract.corpus.naming import safe_name
 from turnprobe.extract.corpus.reading import read_corpus
-from turnprobe.extract.corpus.speakers import Scope, read_speakers
+from turnprobe.extract.corpus.speaker_scope import Scope, read_speakers
 from turnprobe.extract.corpus.turns import TurnRules
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE
-from turnprobe.extract.layout import ASR, TASKS, TURNS
 from turnprobe.pipelines.console import counted, progress, say
 from turnprobe.pipelines.options import Names, job_count, listed, require_choice
-from turnprobe.pipelines.run_folder import PathLike, as_path, refuse_foreign
+from turnprobe.pipelines.run.files import PathLike, as_path, refuse_foreign
 
 
 @dataclass(frozen=True)

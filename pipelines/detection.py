@@ -11,18 +11,18 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from turnprobe.extract.audio import Audio, at_model_rate
+from turnprobe.extract.cache.layout import BASE_STREAMS
 from turnprobe.extract.corpus.cuts import LONGEST_KEPT_SECONDS
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import FRAME_RATE, Floats, frame_at, frame_known_at, sample_at, seconds_needed
-from turnprobe.extract.layout import BASE_STREAMS
 from turnprobe.extract.preparation import base_streams
 from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.vad import ONSET_PADDING, SHORTEST_SPEECH_MS, LiveVad
 from turnprobe.extract.whole_files import replacing
-from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.console import progress
-from turnprobe.pipelines.encoding import reload_encoder
-from turnprobe.pipelines.run_folder import DETECTOR, PathLike, as_path
+from turnprobe.pipelines.encoding.encoders import reload_encoder
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.files import DETECTOR, PathLike, as_path
 from turnprobe.probes.endpointing import DELAYS, LONGEST_TIMEOUT, Policy, with_delay
 
 _CONTEXT_SECONDS = sum(LONGEST_KEPT_SECONDS) / 2

@@ -8,28 +8,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from turnprobe.analysis.intervals import interval, speaker_draws, tail_share
+from turnprobe.analysis.bootstrap import interval, speaker_draws, tail_share
 from turnprobe.analysis.metrics import quotient
 from turnprobe.analysis.tables import Tables
-from turnprobe.extract.cache import Cache
+from turnprobe.extract.cache.layout import TURNS
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Bools, Floats, rng_for
-from turnprobe.extract.layout import TURNS
-from turnprobe.pipelines import audit_plan
-from turnprobe.pipelines.audit_store import known_delays, read_causally
+from turnprobe.pipelines.compute.jobs import Job, scheduler_for
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.locks import working_in
+from turnprobe.pipelines.encoding import audit_plan
 from turnprobe.pipelines.probing import claim_folder, record_study
 from turnprobe.pipelines.reporting import write_report
-from turnprobe.pipelines.results import publish
-from turnprobe.pipelines.run_folder import MANIFEST, PathLike, as_path, read_json
-from turnprobe.pipelines.scheduling import Job, scheduler_for
-from turnprobe.pipelines.scoring import Panel
-from turnprobe.pipelines.sources import PROSODY, Source
-from turnprobe.pipelines.study import Study
-from turnprobe.pipelines.views import streaming_kind
+from turnprobe.pipelines.run.audit import known_delays, read_causally
+from turnprobe.pipelines.run.files import MANIFEST, PathLike, as_path, read_json
+from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.run.sources import PROSODY, Source
+from turnprobe.pipelines.study.publishing import publish
+from turnprobe.pipelines.study.readings import streaming_kind
+from turnprobe.pipelines.study.scoring import Panel
+from turnprobe.pipelines.study.study import Study
 from turnprobe.probes.endpointing import DELAYS, Policy, Tradeoff, cuts_off, with_delay
-from turnprobe.probes.logistic import LogisticProbe
+from turnprobe.probes.estimators.logistic import LogisticProbe
 from turnprobe.probes.scaling import standardise
 from turnprobe.probes.splits import Split
 

@@ -10,8 +10,9 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from turnprobe.extract import cache_writer
-from turnprobe.extract.cache import Cache, check_stream_name
+from turnprobe.extract.cache import writer as cache_writer
+from turnprobe.extract.cache.layout import ASR, TURNS
+from turnprobe.extract.cache.reading import Cache, check_stream_name
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import (
     FRAME_MS,
@@ -22,15 +23,14 @@ from turnprobe.extract.frames import (
     is_layer_name,
     placed,
 )
-from turnprobe.extract.layout import ASR, TURNS
 from turnprobe.extract.whole_files import replacing
-from turnprobe.pipelines import run_folder
-from turnprobe.pipelines.audit_store import known_delays
 from turnprobe.pipelines.console import progress, say
 from turnprobe.pipelines.inspection import info
-from turnprobe.pipelines.locks import cache_locked, stream_locked, working_in
 from turnprobe.pipelines.options import Names, listed
-from turnprobe.pipelines.run_folder import PathLike, as_path
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.audit import known_delays
+from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.pipelines.run.locks import cache_locked, stream_locked, working_in
 
 _MOST_DIMS = 20_000
 

@@ -7,21 +7,21 @@ from typing import Any
 
 import pandas as pd
 
-from turnprobe.extract import cache_writer
-from turnprobe.extract.layout import BASES_OF, TURNS
-from turnprobe.pipelines import run_folder
-from turnprobe.pipelines.cluster import LOCAL, connected
-from turnprobe.pipelines.cluster_filling import ClusterFiller
+from turnprobe.extract.cache import writer as cache_writer
+from turnprobe.extract.cache.layout import BASES_OF, TURNS
+from turnprobe.pipelines.compute.cluster import LOCAL, connected
+from turnprobe.pipelines.compute.cluster_writing import ClusterFiller
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.corpus_card import write_card
-from turnprobe.pipelines.cut_plan import CutPlan
-from turnprobe.pipelines.encoder_specs import parse_options, parse_specs
-from turnprobe.pipelines.encoding import Request, Wish, fill_cache, forget_damage, requests_for
-from turnprobe.pipelines.filling import Filler
-from turnprobe.pipelines.locks import BusyError, cache_locked, require_idle, stream_locked, working_in
+from turnprobe.pipelines.encoding.cut_plan import CutPlan
+from turnprobe.pipelines.encoding.encoders import EncodeOptions, Request, fill_cache, forget_damage, requests_for
+from turnprobe.pipelines.encoding.filling import Filler
+from turnprobe.pipelines.encoding.specs import parse_options, parse_specs
 from turnprobe.pipelines.options import Names, job_count, listed, require_choice
-from turnprobe.pipelines.run_audio import audio_of
-from turnprobe.pipelines.run_folder import PathLike, as_path
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.audio import audio_of
+from turnprobe.pipelines.run.corpus_card import write_card
+from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.pipelines.run.locks import BusyError, cache_locked, require_idle, stream_locked, working_in
 from turnprobe.probes.splits import too_small
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
@@ -52,7 +52,7 @@ def extract(
     require_choice("precision", precision, PRECISIONS)
     options, plan = parse_options(encoder_options), CutPlan.read(corpus, **corpus_options)
     task = plan.options.cutting.task
-    wish = Wish(listed(layers), precision, None if scheduler else device, options, overwrite, task)
+    wish = EncodeOptions(listed(layers), precision, None if scheduler else device, options, overwrite, task)
     bases = BASES_OF[task] if bases is None else bases
     names = [spec.name for spec in specs]
     with working_in(run), ExitStack() as held:

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from turnprobe.extract.cache import Cache
-from turnprobe.extract.layout import CONTOURS, LESSONS
-from turnprobe.pipelines.audit_store import AUDIT, PLACEBO, PREFIXES, Audit
-from turnprobe.pipelines.run_folder import PathLike, as_path
+from turnprobe.extract.cache.layout import CONTOURS, LESSONS
+from turnprobe.extract.cache.reading import Cache
+from turnprobe.pipelines.run.audit import AUDIT, PLACEBO, PREFIXES, Audit
+from turnprobe.pipelines.run.files import PathLike, as_path
 
 _COLUMNS = ["stream", "layer", "frames", "dims", "dtype", "bytes", "shards", "state"]
 

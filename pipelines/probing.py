@@ -7,25 +7,25 @@ from typing import Any
 
 import pandas as pd
 
-from turnprobe.analysis.intervals import DRAWS
+from turnprobe.analysis.bootstrap import DRAWS
 from turnprobe.analysis.tables import Tables
-from turnprobe.extract.cache import Cache
+from turnprobe.extract.cache.layout import TURNS
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.layout import TURNS
-from turnprobe.pipelines import run_folder
+from turnprobe.pipelines.compute.jobs import scheduler_for
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.experiments import baselines, checks, curve, features, reconstruction, selection, similarity
-from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.options import Names, listed, require_choice
 from turnprobe.pipelines.reporting import write_report
-from turnprobe.pipelines.request import Request, group_columns
-from turnprobe.pipelines.results import publish
-from turnprobe.pipelines.run_folder import MANIFEST, PathLike, as_path, read_json
-from turnprobe.pipelines.scheduling import scheduler_for
-from turnprobe.pipelines.scoring import Panel
-from turnprobe.pipelines.sources import Source
-from turnprobe.pipelines.study import Study
-from turnprobe.pipelines.views import explain_readings
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.files import MANIFEST, PathLike, as_path, read_json
+from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.run.sources import Source
+from turnprobe.pipelines.study import baselines, checks, curve, features, reconstruction, selection, similarity
+from turnprobe.pipelines.study.publishing import publish
+from turnprobe.pipelines.study.readings import explain_readings
+from turnprobe.pipelines.study.request import Request, group_columns
+from turnprobe.pipelines.study.scoring import Panel
+from turnprobe.pipelines.study.study import Study
 from turnprobe.probes import design
 from turnprobe.probes.reconstruction import MOST_FIT_FRAMES
 

@@ -8,7 +8,7 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.prosody.bank import TIMING, prosody_bank
 from turnprobe.extract.prosody.names import FEATURES, PitchRange
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.run_folder import PathLike, as_path, write_csv
+from turnprobe.pipelines.run.files import PathLike, as_path, write_csv
 
 
 def prosody(

@@ -8,13 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from turnprobe.analysis.tables import Results, read_table
-from turnprobe.extract.cache import Cache
+from turnprobe.extract.cache.layout import CACHE_FOLDER
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.layout import CACHE_FOLDER
 from turnprobe.extract.whole_files import replacing
-from turnprobe.pipelines import run_folder
-from turnprobe.pipelines.locks import working_in
-from turnprobe.pipelines.run_folder import FIGURES, MANIFEST, PARTS, PREDICTIONS, REPORT, PathLike, as_path
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.files import FIGURES, MANIFEST, PARTS, PREDICTIONS, REPORT, PathLike, as_path
+from turnprobe.pipelines.run.locks import working_in
 
 
 def report(run: PathLike) -> Path:
@@ -45,7 +45,7 @@ def write_report(folder: Path, afresh: bool = False) -> Path:
     if not afresh and drawn.get("from") == digest.hexdigest() and all(path.is_file() for path in files):
         return folder / REPORT
 
-    from turnprobe.analysis.report import build_report
+    from turnprobe.analysis.report.page import build_report
 
     tables = {path.stem: read_table(path) for path in paths}
     if "example" in tables and (folder / PREDICTIONS).is_file():

@@ -1,5 +1,5 @@
 from .controls import Residualiser as Residualiser
-from .logistic import LogisticProbe as LogisticProbe
-from .mlp import MLPProbe as MLPProbe
-from .mlp import MLPRegressionProbe as MLPRegressionProbe
-from .ridge import RidgeProbe as RidgeProbe
+from .estimators.logistic import LogisticProbe as LogisticProbe
+from .estimators.mlp import MLPProbe as MLPProbe
+from .estimators.mlp import MLPRegressionProbe as MLPRegressionProbe
+from .estimators.ridge import RidgeProbe as RidgeProbe

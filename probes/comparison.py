@@ -8,12 +8,12 @@ from sklearn.linear_model import LogisticRegression
 
 from turnprobe.extract.frames import Bools, Floats, Ints, rng_for
 from turnprobe.probes.design import Design
-from turnprobe.probes.detector import Detector, family_logits
+from turnprobe.probes.estimators.detector import Detector, family_logits
+from turnprobe.probes.estimators.logistic import LogisticProbe
+from turnprobe.probes.estimators.mlp import MLPProbe
 from turnprobe.probes.inputs import Inputs, chunks
-from turnprobe.probes.labels import DROPPED
-from turnprobe.probes.logistic import LogisticProbe
-from turnprobe.probes.mlp import MLPProbe
 from turnprobe.probes.scaling import Scale, standardise
+from turnprobe.probes.targets import DROPPED
 
 DETECTORS = ("logistic", "mlp")
 RECALL = 0.9

@@ -11,8 +11,8 @@ from sklearn.preprocessing import SplineTransformer
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from turnprobe.extract.frames import Floats, Ints, positions_in_cuts
-from turnprobe.probes.labels import Frames
-from turnprobe.probes.ridge import RidgeProbe
+from turnprobe.probes.estimators.ridge import RidgeProbe
+from turnprobe.probes.targets import Frames
 
 _CLOCK_KNOTS = 5
 

@@ -9,8 +9,8 @@ import numpy as np
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import MAIN_COLLAR, Bools, Ints, rng_for
 from turnprobe.probes.controls import control_rows
-from turnprobe.probes.labels import Frames, collar_labels
 from turnprobe.probes.splits import QUARTERS, Split, deal_quarters, split_for, too_small
+from turnprobe.probes.targets import Frames, collar_labels
 
 MOST_FIT_FRAMES = 30_000
 MOST_CLOSELY_SCORED_FRAMES = 600_000  # over all splits

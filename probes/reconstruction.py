@@ -7,11 +7,11 @@ import numpy as np
 
 from turnprobe.extract.frames import Floats, Ints, Rows, rng_for
 from turnprobe.probes.design import Design
+from turnprobe.probes.estimators.mlp import MLPRegressionProbe
+from turnprobe.probes.estimators.ridge import RidgeProbe
 from turnprobe.probes.inputs import chunks
-from turnprobe.probes.labels import Frames
-from turnprobe.probes.mlp import MLPRegressionProbe
-from turnprobe.probes.ridge import RidgeProbe
 from turnprobe.probes.scaling import standardise
+from turnprobe.probes.targets import Frames
 
 WINDOW, WIDE_WINDOW = 5, 11
 MOST_FIT_FRAMES = 20_000

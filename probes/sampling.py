@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from turnprobe.extract.frames import GRACE_FRAMES, MAIN_COLLAR, Bools, Ints
-from turnprobe.probes.labels import Frames, collar_labels
+from turnprobe.probes.targets import Frames, collar_labels
 
 RANDOM_FRAMES = 2  # of each cut, for the controls
 

@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import l1_min_c
 
 from turnprobe.extract.frames import Floats, Ints
-from turnprobe.probes.folds import fold_numbers
-from turnprobe.probes.logistic import LogisticProbe
-from turnprobe.probes.logistic_solver import Problems, signed_rows, solve
+from turnprobe.probes.estimators.folds import fold_numbers
+from turnprobe.probes.estimators.logistic import LogisticProbe
+from turnprobe.probes.estimators.logistic_solver import Problems, signed_rows, solve
 
 CHOSEN = 5
 MOST_FRAMES = 6000

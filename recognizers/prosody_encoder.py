@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from turnprobe.extract.cache.layout import FBANK_BINS, PROSODY_TARGETS
 from turnprobe.extract.encoders.protocol import States
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing, placed
-from turnprobe.extract.layout import FBANK_BINS, PROSODY_TARGETS
 from turnprobe.extract.prosody import targets
 from turnprobe.recognizers.batches import Batch, Inputs
 from turnprobe.recognizers.layers import Bidirectional, Standardiser

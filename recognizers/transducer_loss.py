@@ -21,11 +21,11 @@ def transducer_loss(
     lengths: Tensor,
     predicted: Tensor,
     targets: Sequence[Sequence[int]],
-    haste: float = 0,
+    fastemit_lambda: float = 0,
 ) -> Tensor:
     """Return each cut's loss. `encoded` is (cuts, frames, dims), and `predicted` (cuts, most pieces + 1, dims).
 
-    `join` gives logits for broadcast pairs of the two. `haste` is FastEmit's λ, which changes only the gradient.
+    `join` gives logits for broadcast pairs of the two. `fastemit_lambda` changes only the gradient.
     """
     frames, places, counts = int(lengths.max()), predicted.shape[1], [len(target) for target in targets]
     pieces = join(encoded[0, :1], predicted[0, :1]).shape[-1]
@@ -44,7 +44,7 @@ def transducer_loss(
         lattices.append(functional.pad(torch.cat(scored), (0, 0, 0, places - len(wanted), 0, frames - length)))
     # The sums run to thousands and their differences matter, which takes float64. The lattice is small.
     blank, piece = torch.stack(lattices).cpu().double().unbind(dim=-1)
-    piece = piece + haste * (piece - piece.detach())
+    piece = piece + fastemit_lambda * (piece - piece.detach())
     return -_log_likelihood(blank, piece, lengths, torch.tensor(counts)).float().to(encoded.device)
 
 

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 
 from turnprobe import pipelines
-from turnprobe.extract import Cache, cache_writer
+from turnprobe.extract import Cache
+from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.corpus.partition import deal_speakers
 
 WORDS = ["ab", "cd", "ef", "gh", "ba", "dc", "fe", "hg"]

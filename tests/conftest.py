@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 from turnprobe import pipelines
-from turnprobe.analysis.figures import style
+from turnprobe.analysis.report.figures import style
 from turnprobe.extract.synthetic.calls import write_calls
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

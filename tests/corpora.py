@@ -6,7 +6,8 @@ import pandas as pd
 import soundfile
 
 from turnprobe import pipelines
-from turnprobe.extract import Cache, cache_writer
+from turnprobe.extract import Cache
+from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.frames import FRAME_RATE
 
 RATE = 16_000

@@ -14,8 +14,8 @@ from turnprobe.extract import Cache, UserError
 from turnprobe.extract.frames import frame_at
 from turnprobe.extract.synthetic.calls import write_calls
 from turnprobe.pipelines import probing
-from turnprobe.pipelines.audit_store import read_causally
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.audit import read_causally
+from turnprobe.pipelines.run.sources import Source
 
 PLANTED = "python:tests.planted_encoders:"
 QUICK = {"detectors": "logistic", "collars": 10}

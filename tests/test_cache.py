@@ -11,7 +11,7 @@ import zarr
 from tests.models import save_random_model
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
-from turnprobe.extract.cache_writer import LayerWriter
+from turnprobe.extract.cache.writer import LayerWriter
 from turnprobe.extract.errors import DamagedCacheError
 
 EVERY_LAYER = [("fbank", "0"), ("prosody", "0"), ("tiny", "0"), ("tiny", "1"), ("tiny", "2")]

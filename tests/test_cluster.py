@@ -11,8 +11,10 @@ import pytest
 from benchmarks.dask_processes import dask_cluster
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
-from turnprobe.pipelines import cluster, cluster_filling, scheduling
-from turnprobe.pipelines.cluster_filling import ClusterFiller
+from turnprobe.pipelines.compute import cluster
+from turnprobe.pipelines.compute import cluster_writing as cluster_filling
+from turnprobe.pipelines.compute import jobs as scheduling
+from turnprobe.pipelines.compute.cluster_writing import ClusterFiller
 
 QUICK = {"only": "curve,baselines,similarity", "detectors": "logistic", "collars": 10}
 

@@ -17,8 +17,8 @@ from turnprobe.probes.comparison import Family, make_detector, outcomes, scan_lo
 from turnprobe.probes.controls import shifted_rows
 from turnprobe.probes.design import PROTOCOLS, Design
 from turnprobe.probes.inputs import Inputs
-from turnprobe.probes.labels import Frames, collar_labels
 from turnprobe.probes.reconstruction import reconstruct, windowed
+from turnprobe.probes.targets import Frames, collar_labels
 
 STRICT = PROTOCOLS["strict"]
 

@@ -14,9 +14,9 @@ from turnprobe.analysis.tables import read_table, where
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.synthetic.calls import write_calls
 from turnprobe.pipelines import LiveDetector
-from turnprobe.pipelines.audit_store import read_causally
 from turnprobe.pipelines.detection import _frame_reader
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.audit import read_causally
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.probes.endpointing import Policy, Tradeoff
 
 

@@ -15,12 +15,13 @@ import torch
 
 from benchmarks.kills import TURNPROBE, assert_same_run
 from turnprobe import pipelines
-from turnprobe.extract import Cache, UserError, cache_writer
+from turnprobe.extract import Cache, UserError
+from turnprobe.extract.cache import writer as cache_writer
+from turnprobe.extract.cache.lazy_rows import LazyRows
+from turnprobe.extract.cache.stored_layer import StoredLayer
 from turnprobe.extract.encoders.wav2vec2 import Wav2Vec2
 from turnprobe.extract.errors import DamagedCacheError
-from turnprobe.extract.lazy_rows import LazyRows
-from turnprobe.extract.stored_layer import StoredLayer
-from turnprobe.pipelines import locks, sources
+from turnprobe.pipelines.run import locks, sources
 
 QUICK = ["--only", "curve,baselines", "--detector", "logistic", "--collar", "10"]
 

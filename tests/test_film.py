@@ -16,7 +16,7 @@ from torch.nn import functional
 from tests.asr_runs import added, contrast, import_cuts, noise, planted_asr_run, spelled, write_run
 from tests.devices import DEVICES
 from turnprobe import pipelines
-from turnprobe.analysis.wer import wer
+from turnprobe.analysis.asr.wer import wer
 from turnprobe.extract import Cache, UserError
 from turnprobe.pipelines.asr.saved_models import build_model
 from turnprobe.recognizers.batches import Batch

@@ -23,7 +23,7 @@ from turnprobe.analysis.tables import where
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.corpus import text_files, unannotated
-from turnprobe.extract.corpus.commands import decoded_file
+from turnprobe.extract.corpus.kaldi_pipes import decoded_file
 from turnprobe.extract.corpus.model import Findings
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.errors import RecordingError

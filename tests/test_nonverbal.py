@@ -15,11 +15,11 @@ from sklearn.metrics import precision_recall_fscore_support
 from tests.asr_runs import write_run
 from tests.devices import DEVICES
 from turnprobe import pipelines
-from turnprobe.analysis.wer import normalise, wer
+from turnprobe.analysis.asr.wer import normalise, wer
 from turnprobe.extract import Cache, UserError
+from turnprobe.extract.augment.voice_conversion import convert
 from turnprobe.extract.synthetic.sounds import write_sounds
-from turnprobe.extract.voice_conversion import convert
-from turnprobe.pipelines.asr.curriculum import Course
+from turnprobe.pipelines.asr.curriculum import TwoStageTraining
 from turnprobe.pipelines.asr.frame_labels import SILENCE, SPEECH, SPN, FrameLabels
 from turnprobe.pipelines.asr.saved_models import load_model
 from turnprobe.pipelines.asr.variants import Variant
@@ -130,16 +130,16 @@ def test_a_conversion_command_gets_arguments_and_its_failure_is_explained(tmp_pa
 
 @pytest.fixture(scope="module")
 def ablated(spliced, tmp_path_factory):
-    """A finished ablation, its course, and every batch that it trained on."""
+    """A finished ablation, its training_plan, and every batch that it trained on."""
     run, batches = shutil.copytree(spliced, tmp_path_factory.mktemp("ablated") / "run"), []
-    original = Course.batch
+    original = TwoStageTraining.batch
 
-    def noting(course, rows, texts, frame_loss):
-        batches.append((course, rows, batch := original(course, rows, texts, frame_loss)))
+    def noting(training_plan, rows, texts, frame_loss):
+        batches.append((training_plan, rows, batch := original(training_plan, rows, texts, frame_loss)))
         return batch
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Course, "batch", noting)
+        patch.setattr(TwoStageTraining, "batch", noting)
         return run, pipelines.nonverbal(run, ablate=True, **TINY), batches
 
 
@@ -157,26 +157,27 @@ def test_the_ablation_turns_each_technique_off(ablated):
 
 def test_training_meets_only_training_speech_under_its_own_labels(ablated):
     run, _, batches = ablated
-    cuts, course = Cache.open(run).cuts, batches[0][0]
-    assert set(cuts["split"].iloc[[*course.copies["source"], *course.copies["target"]]]) == {"train"}
+    cuts, training_plan = Cache.open(run).cuts, batches[0][0]
+    assert set(cuts["split"].iloc[[*training_plan.copies["source"], *training_plan.copies["target"]]]) == {"train"}
     assert (
-        cuts["speaker"].iloc[course.copies["source"]].to_numpy() != cuts["speaker"].iloc[course.copies["target"]]
+        cuts["speaker"].iloc[training_plan.copies["source"]].to_numpy()
+        != cuts["speaker"].iloc[training_plan.copies["target"]]
     ).all()
     everything = pd.concat([cuts, Cache.open(run / "models/nonverbal/converted/run").cuts.assign(split="train")])
     assert any(max(rows) >= len(cuts) for _, rows, _ in batches)
-    assert any(len(rows) > course.recipe.batch for _, rows, _ in batches)
+    assert any(len(rows) > training_plan.recipe.batch for _, rows, _ in batches)
     for _, rows, batch in batches:
         own = everything.iloc[rows]
         assert set(own["split"]) == {"train"}
         assert batch.lengths.tolist() == approx((50 * (own["end"] - own["start"])).tolist(), abs=1)
-        expected = pd.Series([normalise(text, keep=course.tagged.tags) for text in own["text"]])
+        expected = pd.Series([normalise(text, keep=training_plan.tagged.tags) for text in own["text"]])
         assert list(batch.texts) in (expected.tolist(), expected.str.replace(r"<\w+>", "<NV>", regex=True).tolist())
 
 
 def test_stage_2_starts_from_the_trained_any_sound(ablated):
-    course = ablated[2][0][0]
+    training_plan = ablated[2][0][0]
     for variant in (Variant(), Variant(curriculum=False)):
-        model = course.second_stage_start(variant, 0)
+        model = training_plan.second_stage_start(variant, 0)
         cry, any_sound = (model.pieces.number_of[tag] for tag in ("<cry>", "<NV>"))
         for rows in (model.embedding.weight, model.output.weight):
             assert torch.equal(rows[cry], rows[any_sound]) == variant.curriculum
@@ -194,9 +195,9 @@ def test_sweeps_add_their_conditions_beside_the_rest(ablated, tmp_path):
         9,
     ]
     assert {"rare_25", "rare_50", "scaffold_breath"} <= set(growth.index)
-    course, halved = ablated[2][0][0], Variant().swept("rare", [], 2)[1]
+    training_plan, halved = ablated[2][0][0], Variant().swept("rare", [], 2)[1]
     rarest = [
-        sum(course.tagged.rare[0] in course.tags_of[row] for row in course.natural_rows(own))
+        sum(training_plan.tagged.rare[0] in training_plan.tags_of[row] for row in training_plan.natural_rows(own))
         for own in (Variant(), halved)
     ]
     assert rarest[1] == -(-rarest[0] // 2)

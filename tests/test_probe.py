@@ -18,7 +18,7 @@ from turnprobe import pipelines
 from turnprobe.analysis.tables import read_table, where
 from turnprobe.extract import Cache, UserError
 from turnprobe.pipelines import probing
-from turnprobe.pipelines.scheduling import Scheduler
+from turnprobe.pipelines.compute.jobs import Scheduler
 
 HOSTILE = "<script>document.title='ran'</script>$\\x$"
 QUICK = {"only": "curve", "encoders": "fbank", "detectors": "logistic", "collars": 10}
@@ -222,7 +222,7 @@ def test_in_a_browser_a_speakers_name_stays_text(studied, tmp_path):
     tags, texts = [], []
     parser = html.parser.HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
-    parser.feed(dom)
+    parser.dataset(dom)
     assert (tags.count("img"), tags.count("script")) == (8, 0)
     assert ":<script>" in "".join(texts)
     assert "<title>turnprobe" in dom

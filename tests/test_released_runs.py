@@ -11,10 +11,10 @@ import zarr
 
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
-from turnprobe.pipelines.asr.feed import Feed
+from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.fitting import decode
 from turnprobe.pipelines.asr.saved_models import load_model
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.training import Training
 
 
@@ -53,7 +53,7 @@ def test_an_asr_run_of_format_version_1_keeps_its_trainings_and_models(tmp_path,
     pd.testing.assert_frame_equal(pd.read_csv(run / "results/wer.csv"), wer)
 
     model, described = load_model(run / "models/delta/concat-seed0")
-    feed = Feed((run,), {name: Source(**own) for name, own in described["inputs"].items()})
-    found = decode(model, feed, np.flatnonzero(Cache.open(run).cuts["split"] == "test"), torch.device("cpu"))
+    dataset = Dataset((run,), {name: Source(**own) for name, own in described["inputs"].items()})
+    found = decode(model, dataset, np.flatnonzero(Cache.open(run).cuts["split"] == "test"), torch.device("cpu"))
     assert [own.text for own in found] == written.query("condition == 'concat'")["hypothesis"].tolist()
     assert all(own.text for own in found)

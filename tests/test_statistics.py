@@ -8,8 +8,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 from statsmodels.multivariate.cancorr import CanCorr
 
 from turnprobe.analysis import metrics
+from turnprobe.analysis.bootstrap import leave_one_out, speaker_draws, tail_share, two_sided_p
 from turnprobe.analysis.gains import Scores
-from turnprobe.analysis.intervals import leave_one_out, speaker_draws, tail_share, two_sided_p
 from turnprobe.analysis.metrics import Scorer, r_squared
 from turnprobe.analysis.similarity import View, similarities
 from turnprobe.analysis.verdicts import VERDICT_KEYS, verdict_table

@@ -9,9 +9,9 @@ import pytest
 from pytest import approx
 from scipy import stats
 
-from turnprobe.analysis.contrasts import wer_tables, with_holm
-from turnprobe.analysis.paired import over_seeds, resampled_sums
-from turnprobe.analysis.wer import normalise, wer
+from turnprobe.analysis.asr.contrasts import wer_tables, with_holm
+from turnprobe.analysis.asr.paired import over_seeds, resampled_sums
+from turnprobe.analysis.asr.wer import normalise, wer
 from turnprobe.extract.corpus.tags import respell, unknown_tags
 from turnprobe.extract.frames import rng_for
 

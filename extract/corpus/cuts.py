@@ -12,20 +12,20 @@ from typing import Literal, TypeVar
 
 import pandas as pd
 
+from turnprobe.extract.cache.layout import ASR, TURNS
 from turnprobe.extract.corpus import snapping
-from turnprobe.extract.corpus.cast import Cast
 from turnprobe.extract.corpus.channels import assign_channels, has_channel_per_speaker
-from turnprobe.extract.corpus.choosing import safe_name, spread, timed_label, whole_ms
 from turnprobe.extract.corpus.metadata import Metadata
 from turnprobe.extract.corpus.model import Corpus, Cut, Findings, Recording, Segment
+from turnprobe.extract.corpus.naming import safe_name, spread, timed_label, whole_ms
 from turnprobe.extract.corpus.partition import SPLIT, complete_splits, parse_split
-from turnprobe.extract.corpus.speakers import Scope, local_names
+from turnprobe.extract.corpus.speaker_scope import Scope, local_names
+from turnprobe.extract.corpus.speakers import Speakers
 from turnprobe.extract.corpus.turns import Turn, TurnRules, build_turns
 from turnprobe.extract.corpus.unannotated import find_segments
 from turnprobe.extract.corpus.utterances import utterances
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import frame_at, rng_for
-from turnprobe.extract.layout import ASR, TURNS
 from turnprobe.extract.parallel import Progress, no_progress
 from turnprobe.extract.vad import speech_spans
 
@@ -86,13 +86,15 @@ class Cutter:
         local, decision = local_names(self.corpus, self.settings.speaker_scope)
         self.findings.decisions.append(decision)
         recordings = [placed for _, placed in self._each(_placed, self.corpus.recordings, "reading channels")]
-        self._cast = Cast(recordings, local, self.metadata, self.settings.target, self.settings.speakers, self.findings)
+        self._speakers = Speakers(
+            recordings, local, self.metadata, self.settings.target, self.settings.speakers, self.findings
+        )
         if self.settings.task == ASR:
             cuts, unread = self._utterance_cuts(recordings), recordings
         else:
             unread = [r for r in recordings if r.segments and not r.is_clip and not r.given]
             listed = [recording for recording in recordings if recording.given]
-            clips = [r for r in recordings if r.is_clip and self._cast.is_wanted(r, r.segments[0])]
+            clips = [r for r in recordings if r.is_clip and self._speakers.is_wanted(r, r.segments[0])]
             cuts = self._conversation_cuts(unread) + self._clip_cuts(clips) + self._listed_cuts(listed, decode)
         if self.settings.limit:
             cuts = spread(cuts, lambda cut: (cut.speaker, cut.cut))
@@ -125,10 +127,10 @@ class Cutter:
         """Split before any limit is taken, so that a speaker's part does not depend on it."""
         cuts = []
         for recording, segment, cut in utterances(self.corpus, recordings, self.settings.longest, self.findings):
-            if self._cast.is_wanted(recording, segment):
-                described = self._cast.described(recording, segment.speaker)
+            if self._speakers.is_wanted(recording, segment):
+                described = self._speakers.described(recording, segment.speaker)
                 split = parse_split(described[SPLIT], "--metadata") if described.get(SPLIT) else cut.split
-                cuts.append(replace(cut, speaker=self._cast.person(recording, cut.speaker), split=split))
+                cuts.append(replace(cut, speaker=self._speakers.person(recording, cut.speaker), split=split))
         if any(cut.split for cut in cuts):
             self.findings.decisions.append(
                 "The corpus's own split is used. Any part that it lacks is drawn by speaker."
@@ -157,7 +159,7 @@ class Cutter:
 
     def _clip_cuts(self, clips: list[Recording]) -> list[Cut]:
         """Run the VAD on as many clips as the limit needs."""
-        waiting = spread(clips, lambda clip: (self._cast.person(clip, clip.segments[0].speaker), clip.name))
+        waiting = spread(clips, lambda clip: (self._speakers.person(clip, clip.segments[0].speaker), clip.name))
         cuts: list[Cut] = []
         while waiting and (wanted := (self.settings.limit or len(clips)) - len(cuts)):
             batch, waiting = waiting[:wanted], waiting[wanted:]
@@ -171,11 +173,13 @@ class Cutter:
         """Take cuts as they stand. Their listing has no pauses, so extraction finds those with the VAD."""
         cuts: dict[str, Cut] = {}
         for recording, own in self._each(_with_pauses if decode else attrgetter("given"), recordings, "finding pauses"):
-            for cut in (cut for cut in own if self._cast.is_wanted(recording, Segment(cut.speaker, 0, 0, cut.channel))):
+            for cut in (
+                cut for cut in own if self._speakers.is_wanted(recording, Segment(cut.speaker, 0, 0, cut.channel))
+            ):
                 name = safe_name(cut.cut)
                 if not name or name in cuts:
                     name = safe_name(timed_label(cut.recording, cut.speaker, cut.turn_end))
-                cuts[name] = replace(cut, cut=name, speaker=self._cast.person(recording, cut.speaker))
+                cuts[name] = replace(cut, cut=name, speaker=self._speakers.person(recording, cut.speaker))
         return list(cuts.values())
 
     def _turns(self, recording: Recording) -> list[Turn]:
@@ -192,7 +196,7 @@ class Cutter:
     def _cuts_of(self, recording: Recording, turns: list[Turn], unheard: set[Segment]) -> Iterator[Cut]:
         for turn in turns:
             last = turn.segments[-1]
-            if not self._cast.is_wanted(recording, last):
+            if not self._speakers.is_wanted(recording, last):
                 continue
             label = recording.name if recording.is_clip else timed_label(recording.name, turn.speaker, turn.end)
             name = safe_name(label)
@@ -211,7 +215,7 @@ class Cutter:
                 cut=name,
                 recording=recording.name,
                 channel=last.channel or 0,
-                speaker=self._cast.person(recording, turn.speaker),
+                speaker=self._speakers.person(recording, turn.speaker),
                 start=start,
                 turn_end=min(round(turn.end, 3), end),
                 end=end,

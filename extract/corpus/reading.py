@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnprobe.extract.audio import AUDIO_SUFFIXES
+from turnprobe.extract.cache.layout import CACHE_FOLDER
+from turnprobe.extract.corpus.audio_index import Library, ReadSettings
 from turnprobe.extract.corpus.formats import kaldi, lhotse, rttm, table, tiered, transcripts, word_json
-from turnprobe.extract.corpus.library import Library, ReadSettings
 from turnprobe.extract.corpus.model import Corpus, Findings, Recording
 from turnprobe.extract.corpus.partition import split_named
 from turnprobe.extract.corpus.rows import TABLE_SUFFIXES
@@ -14,7 +15,6 @@ from turnprobe.extract.corpus.sides import join_sides
 from turnprobe.extract.corpus.text_files import files_under
 from turnprobe.extract.corpus.unannotated import read_unannotated_corpus
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.layout import CACHE_FOLDER
 
 _EXPECTED = "Give a folder of audio with its annotations, or a manifest or table that lists audio and speakers."
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from turnprobe.extract.audio import Audio, Tracks
 from turnprobe.extract.corpus.model import Findings, Recording
-from turnprobe.extract.corpus.speakers import ROLE_NAME
+from turnprobe.extract.corpus.speaker_scope import ROLE_NAME
 
 _SIDE_LETTER = re.compile(r"[a-z]|(ch|channel|spk|speaker)\d|in|out|rx|tx", re.IGNORECASE)
 _MOST_SIDES = 12

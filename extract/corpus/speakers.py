@@ -1,75 +1,82 @@
-"""Whether a speaker's name means one person everywhere, or someone else in each recording."""
+"""Who is who in a corpus, and whose speech is wanted."""
 
-import re
-import unicodedata
-from pathlib import Path
-from typing import Literal
+from collections.abc import Callable
 
-from turnprobe.extract.corpus.model import Corpus, Recording
-from turnprobe.extract.corpus.rows import our_columns, read_rows
-from turnprobe.extract.corpus.text_files import numbered_lines
+from turnprobe.extract.corpus.metadata import PERSON, Metadata
+from turnprobe.extract.corpus.model import Findings, Recording, Segment
 from turnprobe.extract.errors import UserError
 
-Scope = Literal["auto", "recording", "corpus"]
 
-_ROLE = (
-    "agent|caller|callee|customer|client|user|system|assistant|bot|operator|advisor|rep|left|right|host|guest|"
-    "interviewer|interviewee|doctor|patient|clinician|therapist|teacher|tutor|student|child|adult|mother|father|"
-    "male|female|moderator|participant|subject|person|unknown|other|speaker|spkr|spk|sp|talker|channel|ch|side|spreker|"
-    "sprecher|locuteur|chi|mot|fat|inv|par|exp|in|out|rx|tx"
-)
-ROLE_NAME = re.compile(_ROLE, re.IGNORECASE)
-_COUNTED_NAME = re.compile(rf"(({_ROLE})[ _-]?)?[a-z]|(({_ROLE}|[sp])[ _-]?)?\d{{1,2}}", re.IGNORECASE)
-_SPARE_LABELS = 2
+class Speakers:
+    """Checks `--metadata`, `--target` and `--speakers` against the recordings, and notes its decisions in `findings`.
 
+    `local` names stand for someone else in each recording.
+    """
 
-def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
-    """Return the names that stand for a different person in each recording, and a sentence that says so."""
-    casts = [{*recording.sides, *(s.speaker for s in recording.segments)} for recording in corpus.recordings]
-    names = set().union(*casts)
-    if scope != "auto":
-        local = names if scope == "recording" else set()
-    elif corpus.names_are_people or all(recording.is_clip for recording in corpus.recordings):
-        local = set()
-    else:
-        counted = {name for name in names if _COUNTED_NAME.fullmatch(name)}
-        # Labels that restart in each recording are few. spk01 to spk40, two to a call, are forty people.
-        restarts = len(counted) <= max(len(cast & counted) for cast in casts) + _SPARE_LABELS
-        local = {name for name in names if ROLE_NAME.fullmatch(name)} | (counted if restarts else set())
+    def __init__(
+        self,
+        recordings: list[Recording],
+        local: set[str],
+        metadata: Metadata | None,
+        target: str | None,
+        listed: tuple[str, ...] | None,
+        findings: Findings,
+    ) -> None:
+        self._local, self._metadata, self._decisions = local, metadata, findings.decisions
+        if metadata:
+            self._check_metadata(recordings, metadata)
+        self._is_target = self._target_test(recordings, target)
+        self._listed = None if listed is None else set(listed)
+        if self._listed is not None:
+            self._check_listed(recordings, self._listed)
 
-    for recordings in (*([recording] for recording in corpus.recordings), corpus.recordings):
-        _refuse_lookalikes(recordings, ignored=local if len(recordings) > 1 else set())
+    def described(self, recording: Recording, speaker: str) -> dict[str, str]:
+        """Return the speaker's row of the metadata, which may be empty."""
+        return (self._metadata and self._metadata.of(recording.name, speaker)) or {}
 
-    examples = ", ".join(sorted(local or names)[:3])
-    if not local:
-        decision = f"Speaker scope is corpus: names such as {examples} mean one person everywhere."
-    elif local == names:
-        decision = f"Speaker scope is recording: names such as {examples} mean someone else in each recording."
-    else:
-        decision = f"Speaker scope is recording for names such as {examples}, and corpus for the other names."
-    return local, decision + (" --speaker-scope overrules this." if scope == "auto" else "")
+    def person(self, recording: Recording, speaker: str) -> str:
+        named = self.described(recording, speaker).get(PERSON)
+        return named or (f"{recording.name}:{speaker}" if speaker in self._local else speaker)
 
+    def is_wanted(self, recording: Recording, segment: Segment) -> bool:
+        names = (segment.speaker, self.person(recording, segment.speaker))
+        return self._is_target(segment) and (self._listed is None or not self._listed.isdisjoint(names))
 
-def read_speakers(path: Path) -> tuple[str, ...]:
-    """Read `--speakers`: a name a line, or a table with a speaker column."""
-    if table := read_rows(path):
-        names = {row[our_columns(table[0])["speaker"]] for row in table[1]}
-    else:
-        lines = [line.strip('",;') for _, line in numbered_lines(path)]
-        names = set(lines[bool(lines and our_columns(lines[:1]).get("speaker")) :])
-    if not names - {""}:
-        raise UserError(f"{path} names no speaker. Write one name a line.")
-    return tuple(sorted(names - {""}))
+    def _check_metadata(self, recordings: list[Recording], metadata: Metadata) -> None:
+        voices = sorted({(recording.name, s.speaker) for recording in recordings for s in recording.segments})
+        lacking = [f"{speaker} in {name}" for name, speaker in voices if metadata.of(name, speaker) is None]
+        if lacking and len(lacking) == len(voices):
+            raise UserError(f"--metadata fits no speaker, such as {lacking[0]}. Check its names.")
+        if lacking:
+            self._decisions.append(f"Warning: --metadata has no row for {len(lacking)} speakers, such as {lacking[0]}.")
+        if PERSON in metadata.columns:
+            self._decisions.append("Where --metadata names a person, that decides who is who.")
 
+    def _target_test(self, recordings: list[Recording], target: str | None) -> Callable[[Segment], bool]:
+        if target is None:
+            return lambda segment: True
+        sides = {(segment.speaker, segment.channel) for recording in recordings for segment in recording.segments}
+        names = {speaker for speaker, _ in sides}
+        if chosen := {target} & names or {name for name in names if name.casefold() == target.casefold()}:
+            self._decisions.append(f"Cuts come only from the speaker {', '.join(sorted(chosen))}.")
+            return lambda segment: segment.speaker in chosen
+        number = target.removeprefix("channel:")
+        if number in {str(channel) for _, channel in sides}:
+            self._decisions.append(f"Cuts come only from channel {number}, counting from 0.")
+            return lambda segment: segment.channel == int(number)
+        raise UserError(
+            f"--target {target} is neither a speaker ({', '.join(sorted(names)[:8])}) nor a channel "
+            f"({', '.join(sorted({str(channel) for _, channel in sides}))}) of this corpus."
+        )
 
-def _refuse_lookalikes(recordings: list[Recording], ignored: set[str]) -> None:
-    """Taking Bob and bob for two people would invent turns, and put one voice on both sides of a split."""
-    sources = {segment.speaker: segment.source for recording in recordings for segment in recording.segments}
-    spellings: dict[str, str] = {}
-    for name in (name for name in sources if name not in ignored):
-        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if first != name:
-            raise UserError(
-                f"{sources[name]}: the speaker {name!r} is spelled almost like {first!r} ({sources[first]}). "
-                "Spell them alike if they are one person, and less alike if they are two."
+    def _check_listed(self, recordings: list[Recording], listed: set[str]) -> None:
+        present = {name for r in recordings for s in r.segments for name in (s.speaker, self.person(r, s.speaker))}
+        if absent := sorted(listed - present):
+            if len(absent) == len(listed):
+                raise UserError(
+                    f"--speakers names nobody in this corpus: it has {absent[0]!r}, and the corpus has names such as "
+                    f"{min(present, default='')!r}. Write one name a line, as `turnprobe cuts` gives them."
+                )
+            self._decisions.append(
+                f"Warning: the corpus lacks {len(absent)} of the names in --speakers, such as {absent[0]!r}."
             )

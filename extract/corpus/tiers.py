@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from turnprobe.extract.corpus.audio_index import Library
 from turnprobe.extract.corpus.labels import join_words
-from turnprobe.extract.corpus.library import Library
 from turnprobe.extract.corpus.model import Segment
 from turnprobe.extract.errors import UserError
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from turnprobe.extract.audio import Audio, Tracks
-from turnprobe.extract.corpus.library import Library, recording_names
+from turnprobe.extract.corpus.audio_index import Library, recording_names
 from turnprobe.extract.corpus.model import Corpus, Recording, Segment, clip_recording
 from turnprobe.extract.corpus.sides import are_sides, split_name
 from turnprobe.extract.corpus.text_files import composed, numbered_lines

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from turnprobe.extract.corpus.choosing import safe_name, timed_label, whole_ms
 from turnprobe.extract.corpus.model import Corpus, Cut, Findings, Recording, Segment
+from turnprobe.extract.corpus.naming import safe_name, timed_label, whole_ms
 from turnprobe.extract.frames import frame_at
 
 

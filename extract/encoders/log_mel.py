@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from turnprobe.extract import fbank
+from turnprobe.extract.cache.layout import FBANK_BINS
 from turnprobe.extract.encoders.protocol import States
 from turnprobe.extract.frames import Floats, Timing
-from turnprobe.extract.layout import FBANK_BINS
 
 
 class LogMel:

@@ -33,7 +33,7 @@ _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
-class Form:
+class Storage:
     """How states are stored."""
 
     own_rates: bool = False
@@ -49,10 +49,10 @@ class Runner:
         layers: Sequence[str],
         device: torch.device,
         cores: int,
-        form: Form | None = None,
+        form: Storage | None = None,
         lanes: int = _MOST_CPU_LANES,
     ) -> None:
-        self.encoder, self.layers, self.device, self._form = encoder, layers, device, form or Form()
+        self.encoder, self.layers, self.device, self._form = encoder, layers, device, form or Storage()
         with memory_explained("The model", device):
             self._caster = Caster(encoder, device)
         on_cpu = device.type == "cpu"

@@ -7,8 +7,8 @@ import parselmouth
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal
 
+from turnprobe.extract.cache.layout import FBANK_BINS
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
-from turnprobe.extract.layout import FBANK_BINS
 
 TIMING = Timing(frame_rate=50, offset_ms=25)
 

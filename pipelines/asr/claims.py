@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from turnprobe.extract.errors import UserError
-from turnprobe.pipelines.run_folder import read_json, write_json
+from turnprobe.pipelines.run.files import read_json, write_json
 
 _CLAIM = "experiment.json"
 

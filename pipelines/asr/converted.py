@@ -8,22 +8,22 @@ import numpy as np
 import pandas as pd
 import soundfile
 
-from turnprobe.extract.cache import Cache
+from turnprobe.extract.augment.voice_conversion import convert
+from turnprobe.extract.cache.layout import ASR, BASE_STREAMS
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.corpus.model import LONGEST_CLIP_SECONDS
 from turnprobe.extract.corpus.partition import TRAIN
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, rng_for
-from turnprobe.extract.layout import ASR, BASE_STREAMS
-from turnprobe.extract.voice_conversion import convert
 from turnprobe.extract.whole_files import replacing
-from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.console import progress
-from turnprobe.pipelines.encoder_specs import EncoderSpec
+from turnprobe.pipelines.encoding.specs import EncoderSpec
 from turnprobe.pipelines.extraction import extract
-from turnprobe.pipelines.run_audio import audio_of
-from turnprobe.pipelines.run_folder import PathLike
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.audio import audio_of
+from turnprobe.pipelines.run.files import PathLike
+from turnprobe.pipelines.run.sources import Source
 
 _LISTING = "copies.csv"
 _REFERENCE_SECONDS = 10

@@ -12,16 +12,16 @@ from turnprobe.extract.corpus.partition import SPLITS, TEST
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.asr import delta_streams
+from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
-from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, decode, in_batches, rows_that_fit
 from turnprobe.pipelines.asr.publishing import joined, notes_of, publish, score_trials
 from turnprobe.pipelines.asr.saved_models import build_model
-from turnprobe.pipelines.asr.workers import Seat
+from turnprobe.pipelines.compute.trainings import Resources
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.options import Names, listed
-from turnprobe.pipelines.run_folder import PathLike
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.files import PathLike
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.batches import partners
 from turnprobe.recognizers.ctc import alphabet_of
 from turnprobe.recognizers.fusion import FUSIONS, PRETRAINED, RECIPES, REFERENCE, TUNED, Gated, Weighted
@@ -104,14 +104,14 @@ def _conditions(e: Source, b: Source, c: Source, others: list[Source]) -> dict[s
 
 
 def _train_all(experiment: Experiment, conditions: dict[str, _Condition]) -> list[Trial]:
-    alone = [Feed((experiment.run,), conditions[name].sources) for name in (REFERENCE, TUNED)]
-    rows = rows_that_fit(experiment, min(alone, key=lambda feed: feed.frame_rate))
+    alone = [Dataset((experiment.run,), conditions[name].sources) for name in (REFERENCE, TUNED)]
+    rows = rows_that_fit(experiment, min(alone, key=lambda dataset: dataset.frame_rate))
     # Another utterance of the same split, so that no test frame is met in training.
     lenders = {row: other for split in SPLITS for row, other in partners(experiment.rows(split)).items()}
     recipe, alphabet = experiment.recipe(RECIPES[experiment.preset]), alphabet_of(experiment.texts)
     trials, tasks = [], {}
     for name, condition in conditions.items():
-        feed = Feed(
+        dataset = Dataset(
             (experiment.run,), condition.sources, dict.fromkeys((TUNED, PRETRAINED) * condition.borrows, lenders)
         )
         dims = [source.dims(experiment.cache) for source in list(condition.sources.values())[:2]]
@@ -122,22 +122,24 @@ def _train_all(experiment: Experiment, conditions: dict[str, _Condition]) -> lis
             "subtracts": PRETRAINED in condition.sources,
         }
         for seed in range(experiment.seeds):
-            trials.append(trial := Trial(experiment, name, seed, feed, rows, recipe))
+            trials.append(trial := Trial(experiment, name, seed, dataset, rows, recipe))
             tasks[trial.result] = partial(_train, trial, settings)
     experiment.run_unfinished(dict(reversed(tasks.items())), recipe.epochs)
     return trials
 
 
-def _train(trial: Trial, settings: dict[str, Any], seat: Seat) -> None:
-    model, feed, rows = build_model("fusion", settings, trial.seed), trial.feed, trial.experiment.rows(TEST)
-    model.calibrate(feed.sample(trial.rows))
-    history, weight = trial.train(model, seat), None
+def _train(trial: Trial, settings: dict[str, Any], resources: Resources) -> None:
+    model, dataset, rows = build_model("fusion", settings, trial.seed), trial.dataset, trial.experiment.rows(TEST)
+    model.calibrate(dataset.sample(trial.rows))
+    history, weight = trial.train(model, resources), None
     if isinstance(model.fusion, Weighted | Gated):
         with torch.inference_mode():
-            total = sum(model.weight_on_delta(batch).sum().item() for _, batch in in_batches(feed, rows, seat.device))
-        weight = total / feed.lengths[rows].sum()
-    trial.save(model, "fusion", settings, history, seat, weight_on_delta=weight, borrowed=list(feed.borrowed))
-    trial.finish({trial.condition: decode(model, feed, rows, seat.device)})
+            total = sum(
+                model.weight_on_delta(batch).sum().item() for _, batch in in_batches(dataset, rows, resources.device)
+            )
+        weight = total / dataset.lengths[rows].sum()
+    trial.save(model, "fusion", settings, history, resources, weight_on_delta=weight, borrowed=list(dataset.borrowed))
+    trial.finish({trial.condition: decode(model, dataset, rows, resources.device)})
 
 
 def _kept_cca(experiment: Experiment, b: Source, c: Source) -> pd.DataFrame:

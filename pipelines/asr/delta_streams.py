@@ -9,14 +9,14 @@ import pandas as pd
 import torch
 
 from turnprobe.analysis.similarity import View, similarities
-from turnprobe.extract.cache import Cache
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.corpus.partition import SPLIT, TEST, TRAIN
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Floats, Ints, rng_for
+from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
-from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.console import counted, progress, say
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.sources import Source
 
 _MOST_ROUNDING = 0.01
 _FLOAT16_ERROR = 2**-12
@@ -89,10 +89,10 @@ def cca_by_layer(experiment: Experiment, tuned: Source, pretrained: Source) -> p
 
 def _frames(experiment: Experiment, source: Source, split: str) -> Floats:
     """Return the same sample of a split's frames from any stream of this rate."""
-    feed, rng = Feed((experiment.run,), {"": source}), rng_for("frames", split)
+    dataset, rng = Dataset((experiment.run,), {"": source}), rng_for("frames", split)
     rows: Ints = rng.permutation(np.flatnonzero(experiment.cache.cuts[SPLIT] == split))
     each = max(_FRAMES_PER_CUT, _CCA_FRAMES[split] // len(rows))
-    cuts = (feed.cut(row)[""] for row in rows[: _CCA_FRAMES[split] // each])
+    cuts = (dataset.cut(row)[""] for row in rows[: _CCA_FRAMES[split] // each])
     return torch.cat([cut[rng.permutation(len(cut))[:each]] for cut in cuts]).float().numpy()
 
 

@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from turnprobe.analysis.wer import normalise
-from turnprobe.extract.cache import Cache
-from turnprobe.extract.corpus.choosing import spread
+from turnprobe.analysis.asr.wer import normalise
+from turnprobe.extract.cache.layout import ASR, BASE_STREAMS
+from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.corpus.naming import spread
 from turnprobe.extract.corpus.partition import SPLIT, SPLITS, TEST, TRAIN, VALIDATION
 from turnprobe.extract.corpus.tags import respell
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints
-from turnprobe.extract.layout import ASR, BASE_STREAMS
-from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.claims import claim
-from turnprobe.pipelines.asr.workers import Task, fields_only, run_tasks
+from turnprobe.pipelines.compute.trainings import Task, fields_only, run_tasks
 from turnprobe.pipelines.console import counted, say
-from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.options import job_count, require_choice
-from turnprobe.pipelines.run_folder import MANIFEST, MODELS, PathLike, as_path, read_json
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.files import MANIFEST, MODELS, PathLike, as_path, read_json
+from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.run.sources import Source
 
 if TYPE_CHECKING:
     from turnprobe.recognizers.training import Recipe

@@ -8,20 +8,20 @@ from typing import Any
 import pandas as pd
 import torch
 
-from turnprobe.analysis.contrasts import with_holm
+from turnprobe.analysis.asr.contrasts import with_holm
 from turnprobe.analysis.tables import Tables
 from turnprobe.extract.corpus.partition import TEST
 from turnprobe.extract.errors import UserError
+from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
-from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, decode, in_batches, rows_that_fit
 from turnprobe.pipelines.asr.prosody_stream import prosody_stream
 from turnprobe.pipelines.asr.publishing import joined, notes_of, publish, score_trials
 from turnprobe.pipelines.asr.saved_models import build_model
-from turnprobe.pipelines.asr.workers import Seat
+from turnprobe.pipelines.compute.trainings import Resources
 from turnprobe.pipelines.options import Names, listed
-from turnprobe.pipelines.run_folder import PathLike, one_or_more
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.files import PathLike, one_or_more
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.batches import partners
 from turnprobe.recognizers.ctc import alphabet_of
 from turnprobe.recognizers.film import PRESETS, SIDE
@@ -94,7 +94,7 @@ def _backbone(experiment: Experiment, encoder: str | None, layers: list[str], ad
 def _run(experiment: Experiment, backbone: list[Source], add: str | None, prosody_from: PathLike | None) -> _Outcome:
     cache, preset, stream = experiment.cache, PRESETS[experiment.preset], backbone[0].stream
     layers = [source.layer for source in backbone]
-    plain = Feed((experiment.run,), dict(zip(layers, backbone, strict=True)))
+    plain = Dataset((experiment.run,), dict(zip(layers, backbone, strict=True)))
     rows, recipe = rows_that_fit(experiment, plain), experiment.recipe(preset.recipe)
     sides = [Source.parse(cache, add)] if add else []
     with experiment.working(
@@ -107,9 +107,9 @@ def _run(experiment: Experiment, backbone: list[Source], add: str | None, prosod
         modulated = [layer for layer in layers if layer != front_end] or layers
         modules = head | {"modulated": modulated, "side_dims": side.dims(cache)}
         settings = {BASELINE: head, NULL_CONTROL: modules, LEARNED: modules | {"listens": True}}
-        feeds = {LEARNED: replace(plain, sources={**plain.sources, SIDE: side})}
+        datasets = {LEARNED: replace(plain, sources={**plain.sources, SIDE: side})}
         trials = [
-            Trial(experiment, condition, seed, feeds.get(condition, plain), rows, recipe)
+            Trial(experiment, condition, seed, datasets.get(condition, plain), rows, recipe)
             for condition in CONDITIONS
             for seed in range(experiment.seeds)
         ]
@@ -134,21 +134,23 @@ def head_settings(experiment: Experiment, backbone: list[Source]) -> dict[str, A
     return sizes | {"depth": preset.depth, "alphabet": alphabet_of(experiment.texts), "layers": layers}
 
 
-def train_film(trial: Trial, settings: dict[str, Any], seat: Seat) -> None:
-    model, feed, rows = build_model("film", settings, trial.seed), trial.feed, trial.experiment.rows(TEST)
+def train_film(trial: Trial, settings: dict[str, Any], resources: Resources) -> None:
+    model, dataset, rows = build_model("film", settings, trial.seed), trial.dataset, trial.experiment.rows(TEST)
     if model.listens:
-        model.calibrate(replace(feed, sources={SIDE: feed.sources[SIDE]}).sample(trial.rows))
-    history = trial.train(model, seat)
-    found = {trial.condition: decode(model, feed, rows, seat.device)}
+        model.calibrate(replace(dataset, sources={SIDE: dataset.sources[SIDE]}).sample(trial.rows))
+    history = trial.train(model, resources)
+    found = {trial.condition: decode(model, dataset, rows, resources.device)}
     rho = {}
     if model.modulated:
         with torch.inference_mode():
-            total = torch.stack([model.residual_sums(own) for _, own in in_batches(feed, rows, seat.device)]).sum(dim=0)
-        rho = dict(zip(model.modulated, (total / feed.lengths[rows].sum()).tolist(), strict=True))
-    trial.save(model, "film", settings, history, seat, rho=rho)
+            total = torch.stack(
+                [model.residual_sums(own) for _, own in in_batches(dataset, rows, resources.device)]
+            ).sum(dim=0)
+        rho = dict(zip(model.modulated, (total / dataset.lengths[rows].sum()).tolist(), strict=True))
+    trial.save(model, "film", settings, history, resources, rho=rho)
     if model.listens:
-        found["time_shuffle"] = decode(model, replace(feed, shuffled=(SIDE,)), rows, seat.device)
-        found["substitute"] = decode(model, replace(feed, borrowed={SIDE: partners(rows)}), rows, seat.device)
+        found["time_shuffle"] = decode(model, replace(dataset, shuffled=(SIDE,)), rows, resources.device)
+        found["substitute"] = decode(model, replace(dataset, borrowed={SIDE: partners(rows)}), rows, resources.device)
         model.listens = False
-        found["zero"] = decode(model, feed, rows, seat.device)
+        found["zero"] = decode(model, dataset, rows, resources.device)
     trial.finish(found)

@@ -9,22 +9,22 @@ from typing import Any
 import pandas as pd
 import torch
 
+from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.corpus.partition import TEST, TRAIN, VALIDATION
 from turnprobe.extract.encoders.tuning_record import RECORD, read_record
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.layout import ASR
-from turnprobe.pipelines import run_folder
+from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment, checked_preset
-from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, rows_that_fit
-from turnprobe.pipelines.asr.workers import Seat
+from turnprobe.pipelines.compute.trainings import Resources
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.cut_plan import CutPlan
-from turnprobe.pipelines.encoder_specs import EncoderSpec
+from turnprobe.pipelines.encoding.cut_plan import CutPlan
+from turnprobe.pipelines.encoding.specs import EncoderSpec
 from turnprobe.pipelines.extraction import extract
-from turnprobe.pipelines.locks import working_in
-from turnprobe.pipelines.run_folder import PathLike, as_path
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.tuning import BELOW, RECIPES, WHISPER_RATE_FACTOR, TunedEncoder, tunable_config
 
 _WORK, _STREAM, _CONFIG = ".training", "frozen", "config.json"
@@ -76,11 +76,11 @@ def finetune(
             experiment = Experiment.of("finetune", work, preset=preset, epochs=epochs, rate=rate, **how)
             experiment = experiment.with_hours(hours)
             experiment.require_utterances()
-            feed = Feed((work,), {BELOW: Source.of_layer(_STREAM, layer)})
+            dataset = Dataset((work,), {BELOW: Source.of_layer(_STREAM, layer)})
             recipe = RECIPES[preset]
             recipe = replace(recipe, rate=recipe.rate * (WHISPER_RATE_FACTOR if options else 1))
             trial = Trial(
-                experiment, folder.name, seed, feed, rows_that_fit(experiment, feed), experiment.recipe(recipe)
+                experiment, folder.name, seed, dataset, rows_that_fit(experiment, dataset), experiment.recipe(recipe)
             )
             record = {"asked": asked, "base": spec.source, "corpus": str(corpus), "options": options}
             with experiment.working([], encoder=asked["encoder"], top=count, hours=hours):
@@ -111,15 +111,15 @@ def _is_finished(folder: Path, asked: dict[str, Any], overwrite: bool) -> bool:
     return bool(held) and not differing and (folder / _CONFIG).is_file()
 
 
-def _tune(trial: Trial, record: dict[str, Any], folder: Path, seat: Seat) -> None:
+def _tune(trial: Trial, record: dict[str, Any], folder: Path, resources: Resources) -> None:
     experiment, held_out = trial.experiment, (VALIDATION, TEST)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(trial.seed)
         model = TunedEncoder(record["base"], [experiment.texts[row] for row in trial.rows], record["asked"]["top"])
-    model.to(seat.device).eval()
-    before = [trial.wer_of(model, split, seat) if model.has_own_head else None for split in held_out]
-    history = trial.train(model, seat)
-    after = [trial.wer_of(model, split, seat) for split in held_out]
+    model.to(resources.device).eval()
+    before = [trial.wer_of(model, split, resources) if model.has_own_head else None for split in held_out]
+    history = trial.train(model, resources)
+    after = [trial.wer_of(model, split, resources) for split in held_out]
 
     splits, earlier = experiment.summary()["splits"], read_record(record["base"])
     seen = {*experiment.seen_speakers(), *earlier.get("speakers", ())}

@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from turnprobe.analysis.wer import wer
+from turnprobe.analysis.asr.wer import wer
 from turnprobe.extract.corpus.partition import TEST, TRAIN, VALIDATION
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints, rng_for
 from turnprobe.extract.parallel import no_progress
 from turnprobe.extract.whole_files import replacing
+from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
-from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.saved_models import describe_inputs, save_model
-from turnprobe.pipelines.asr.workers import Seat
+from turnprobe.pipelines.compute.trainings import Resources
 from turnprobe.pipelines.console import counted, progress, say
-from turnprobe.pipelines.run_folder import HYPOTHESES
+from turnprobe.pipelines.run.files import HYPOTHESES
 from turnprobe.recognizers.batches import Batch, bucketed
 from turnprobe.recognizers.ctc import Hypothesis, frames_needed
 from turnprobe.recognizers.training import CHECKPOINT, History, Recipe, Training, loaded_ahead
@@ -32,36 +32,38 @@ _MOST_TOO_LONG = 0.2
 _TOLD_EVERY_SECONDS = 15
 
 
-def rows_that_fit(experiment: Experiment, feed: Feed) -> Ints:
+def rows_that_fit(experiment: Experiment, dataset: Dataset) -> Ints:
     """Return the training utterances that have a frame for every character, as CTC needs."""
     rows = experiment.rows(TRAIN)
     needed = np.array([frames_needed(experiment.texts[row]) for row in rows])
-    if not len(too_long := np.flatnonzero(needed > feed.lengths[rows])):
+    if not len(too_long := np.flatnonzero(needed > dataset.lengths[rows])):
         return rows
-    row, stream = rows[too_long[0]], next(iter(feed.sources.values())).stream
+    row, stream = rows[too_long[0]], next(iter(dataset.sources.values())).stream
     fault = (
         f"In {counted(len(too_long), 'training utterance')}, the transcript is too long for its audio. "
-        f"{experiment.cache.cuts['cut'].iloc[row]} needs {needed[too_long[0]]} frames, and has {feed.lengths[row]}"
+        f"{experiment.cache.cuts['cut'].iloc[row]} needs {needed[too_long[0]]} frames, and has {dataset.lengths[row]}"
     )
     if len(too_long) > _MOST_TOO_LONG * len(rows):
         raise UserError(
-            f"{fault} at the frame rate of {stream}, {feed.frame_rate:g} Hz. Check that the transcripts belong to the "
-            "audio, or use a stream of a higher frame rate, such as 50 Hz."
+            f"{fault} at the frame rate of {stream}, {dataset.frame_rate:g} Hz. Check that the transcripts belong "
+            "to the audio, or use a stream of a higher frame rate, such as 50 Hz."
         )
     say(f"Warning: {fault}. They are left out of training.")
     return np.delete(rows, too_long)
 
 
-def in_batches(feed: Feed, rows: Ints, device: torch.device) -> Iterator[tuple[list[int], Batch]]:
-    batches = bucketed(rows, feed.lengths, _DECODED_AT_ONCE * (1 if device.type == "cpu" else 4))
-    return zip(batches, loaded_ahead(partial(feed.batch, pinned=device.type == "cuda"), batches, device), strict=True)
+def in_batches(dataset: Dataset, rows: Ints, device: torch.device) -> Iterator[tuple[list[int], Batch]]:
+    batches = bucketed(rows, dataset.lengths, _DECODED_AT_ONCE * (1 if device.type == "cpu" else 4))
+    return zip(
+        batches, loaded_ahead(partial(dataset.batch, pinned=device.type == "cuda"), batches, device), strict=True
+    )
 
 
 @torch.inference_mode()
-def decode(model: Any, feed: Feed, rows: Ints, device: torch.device) -> list[Hypothesis]:
+def decode(model: Any, dataset: Dataset, rows: Ints, device: torch.device) -> list[Hypothesis]:
     """Decode in float32, in which a cut's words do not depend on its batch."""
     found: dict[int, Hypothesis] = {}
-    for own, batch in in_batches(feed, rows, device):
+    for own, batch in in_batches(dataset, rows, device):
         found.update(zip(own, model.decode(batch), strict=True))
     return [found[row] for row in rows]
 
@@ -91,7 +93,7 @@ class Trial:
     experiment: Experiment
     condition: str
     seed: int
-    feed: Feed
+    dataset: Dataset
     rows: Ints  # to train on
     recipe: Recipe
     elsewhere: Path | None = None  # its folder, if not the usual one
@@ -104,41 +106,41 @@ class Trial:
     def result(self) -> Path:
         return self.folder / HYPOTHESES
 
-    def train(self, model: Any, seat: Seat, score: str = "WER", **changes: Any) -> History:
+    def train(self, model: Any, resources: Resources, score: str = "WER", **changes: Any) -> History:
         """`changes` replace fields of `Training`."""
         title = f"{self.condition}, seed {self.seed}"
         usual: dict[str, Any] = {
             "batches_of": lambda epoch: bucketed(
-                self.rows, self.feed.lengths, self.recipe.batch, rng_for("order", self.seed, epoch)
+                self.rows, self.dataset.lengths, self.recipe.batch, rng_for("order", self.seed, epoch)
             ),
-            "load": partial(self.feed.batch, texts=self.experiment.texts, pinned=seat.device.type == "cuda"),
-            "validate": partial(self.wer_of, model, VALIDATION, seat),
-            "progress": progress if seat.alone else no_progress,
+            "load": partial(self.dataset.batch, texts=self.experiment.texts, pinned=resources.device.type == "cuda"),
+            "validate": partial(self.wer_of, model, VALIDATION, resources),
+            "progress": progress if resources.alone else no_progress,
             "on_epoch": tell_epochs(title, self.recipe, score),
         }
-        place: dict[str, Any] = {"folder": self.folder, "seed": self.seed, "device": seat.device, "title": title}
+        place: dict[str, Any] = {"folder": self.folder, "seed": self.seed, "device": resources.device, "title": title}
         history = Training(model, self.recipe, **(usual | place | changes)).run()
         best = f"{min(history.scores):.2f}, after epoch {history.best_epoch} of {len(history.scores)}"
         say(f"{title}: validation {score} {best}.")
         return history
 
-    def wer_of(self, model: Any, split: str, seat: Seat) -> float:
+    def wer_of(self, model: Any, split: str, resources: Resources) -> float:
         rows = self.experiment.rows(split)
-        found = decode(model, self.feed, rows, seat.device)
+        found = decode(model, self.dataset, rows, resources.device)
         return wer((self.experiment.texts[row] for row in rows), (own.text for own in found))
 
     def save(
-        self, model: Any, kind: str, settings: Mapping[str, Any], history: History, seat: Seat, **more: Any
+        self, model: Any, kind: str, settings: Mapping[str, Any], history: History, resources: Resources, **more: Any
     ) -> None:
         how = {
             "recipe": asdict(self.recipe),
-            "device": str(seat.device),
+            "device": str(resources.device),
             "parameters": sum(weight.numel() for weight in model.parameters() if weight.requires_grad),
             "losses": history.losses,
             "scores": history.scores,
             "best_epoch": history.best_epoch,
         }
-        inputs = describe_inputs(self.experiment.cache, self.feed.sources, self.folder)
+        inputs = describe_inputs(self.experiment.cache, self.dataset.sources, self.folder)
         seen = sorted(self.experiment.seen_speakers())
         save_model(self.folder, model, kind, settings, training=how, speakers=seen, **inputs, **more)
 

@@ -9,18 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from turnprobe.extract.cache import Cache
+from turnprobe.extract.augment.splicing import DECOYS
+from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.cache.stored_layer import StoredLayer
 from turnprobe.extract.corpus.formats.tiered import textgrid_tiers
 from turnprobe.extract.corpus.labels import is_speech
 from turnprobe.extract.corpus.tags import TAGS, tag_for
 from turnprobe.extract.corpus.text_files import composed, files_under, numbered_lines, parse_seconds
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints
-from turnprobe.extract.splicing import DECOYS
-from turnprobe.extract.stored_layer import StoredLayer
 from turnprobe.pipelines.console import counted, say
-from turnprobe.pipelines.run_folder import checksum_of
-from turnprobe.pipelines.spliced import events_of
+from turnprobe.pipelines.run.files import checksum_of
+from turnprobe.pipelines.run.spliced import events_of
 from turnprobe.recognizers.transducer import UNKNOWN
 
 SPN, SILENCE, SPEECH = 1, 2, 3  # The phones follow.

@@ -7,18 +7,18 @@ from typing import Any
 
 import pandas as pd
 
-from turnprobe.analysis.contrasts import wer_tables
+from turnprobe.analysis.asr.contrasts import wer_tables
 from turnprobe.analysis.tables import Tables
 from turnprobe.extract.audio import file_signature
-from turnprobe.extract.corpus.choosing import safe_name
+from turnprobe.extract.augment.voice_conversion import command_words
+from turnprobe.extract.corpus.naming import safe_name
 from turnprobe.extract.corpus.partition import TEST, TRAIN
 from turnprobe.extract.corpus.tags import TAGS
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.voice_conversion import command_words
 from turnprobe.pipelines.asr.converted import converted_run, plan_conversions
-from turnprobe.pipelines.asr.curriculum import TAG_TIMES, Course
+from turnprobe.pipelines.asr.curriculum import TAG_TIMES, TwoStageTraining
+from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
-from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.film_experiment import head_settings, train_film
 from turnprobe.pipelines.asr.fitting import Trial, rows_that_fit
 from turnprobe.pipelines.asr.frame_labels import FrameLabels
@@ -27,10 +27,10 @@ from turnprobe.pipelines.asr.saved_models import DESCRIPTION, WEIGHTS, kind_in
 from turnprobe.pipelines.asr.tagged import Tagged
 from turnprobe.pipelines.asr.variants import FULL, SWEEPS, WORDS_ONLY, Variant
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.locks import working_in
 from turnprobe.pipelines.options import Names, listed, require_choice
-from turnprobe.pipelines.run_folder import HYPOTHESES, PathLike, as_path, read_json
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.files import HYPOTHESES, PathLike, as_path, read_json
+from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers import film
 from turnprobe.recognizers.pieces import train_pieces
 from turnprobe.recognizers.transducer import FRAMES, PRESETS
@@ -97,10 +97,10 @@ def nonverbal(
             experiment.run,
             *([converted_run(experiment, copies, source, convert_with, corpus)] if len(copies) else []),
         ]
-        feed, recipe = Feed(tuple(runs), {FRAMES: source}), experiment.recipe(preset.recipe)
-        course = Course(experiment, tagged, feed, copies, labels, settings, recipe, cap, earlier)
-        _train_all(course, variants, source)
-        tables = _tables(course, asked.name)
+        dataset, recipe = Dataset(tuple(runs), {FRAMES: source}), experiment.recipe(preset.recipe)
+        training_plan = TwoStageTraining(experiment, tagged, dataset, copies, labels, settings, recipe, cap, earlier)
+        _train_all(training_plan, variants, source)
+        tables = _tables(training_plan, asked.name)
     described = {"input": claimed["input"], "rare": tagged.rare, "cap": cap, "converted_with": convert_with or "Praat"}
     return publish(experiment, tables, **described)
 
@@ -149,39 +149,43 @@ def _model_settings(experiment: Experiment, tagged: Tagged, source: Source, earl
     return settings
 
 
-def _train_all(course: Course, variants: list[Variant], source: Source) -> None:
-    experiment, seeds = course.experiment, range(course.experiment.seeds)
+def _train_all(training_plan: TwoStageTraining, variants: list[Variant], source: Source) -> None:
+    experiment, seeds = training_plan.experiment, range(training_plan.experiment.seeds)
     first = {
-        course.first_stage(variant, seed).folder / DESCRIPTION: partial(course.train_first_stage, variant, seed)
+        training_plan.first_stage(variant, seed).folder / DESCRIPTION: partial(
+            training_plan.train_first_stage, variant, seed
+        )
         for variant in variants
         for seed in seeds
     }
-    feed = Feed((experiment.run,), {source.layer: source})
+    dataset = Dataset((experiment.run,), {source.layer: source})
     try:
-        rows, recipe = rows_that_fit(experiment, feed), experiment.recipe(film.PRESETS[experiment.preset].recipe)
+        rows, recipe = rows_that_fit(experiment, dataset), experiment.recipe(film.PRESETS[experiment.preset].recipe)
     except UserError:
         say(f"There is no {CTC_HEAD} to compare with: {source.label} has too few frames for character CTC.")
     else:
-        for trial in (Trial(experiment, CTC_HEAD, seed, feed, rows, recipe) for seed in seeds):
+        for trial in (Trial(experiment, CTC_HEAD, seed, dataset, rows, recipe) for seed in seeds):
             first[trial.result] = partial(train_film, trial, head_settings(experiment, [source]))
-    experiment.run_unfinished(first, course.recipe.epochs)
+    experiment.run_unfinished(first, training_plan.recipe.epochs)
     second = {
-        experiment.model_folder(variant.name, seed) / HYPOTHESES: partial(course.train_second_stage, variant, seed)
+        experiment.model_folder(variant.name, seed) / HYPOTHESES: partial(
+            training_plan.train_second_stage, variant, seed
+        )
         for variant in variants
         for seed in seeds
     }
-    experiment.run_unfinished(second, course.recipe.epochs)
+    experiment.run_unfinished(second, training_plan.recipe.epochs)
 
 
-def _tables(course: Course, main: str) -> Tables:
+def _tables(training_plan: TwoStageTraining, main: str) -> Tables:
     """Score every condition that has all its seeds, whichever command trained it."""
-    experiment, seeds = course.experiment, range(course.experiment.seeds)
+    experiment, seeds = training_plan.experiment, range(training_plan.experiment.seeds)
     begun = {path.parent.name.removesuffix("-seed0") for path in experiment.folder.glob(f"*-seed0/{HYPOTHESES}")}
     names = [name for name in begun if all((experiment.model_folder(name, s) / HYPOTHESES).is_file() for s in seeds)]
     main = FULL if FULL in names else main
     names.sort(key=lambda name: (name != main, name in (CTC_HEAD, WORDS_ONLY), name))
     trials = [
-        Trial(experiment, name, seed, course.feed, experiment.rows(TRAIN), course.recipe)
+        Trial(experiment, name, seed, training_plan.dataset, experiment.rows(TRAIN), training_plan.recipe)
         for name in names
         for seed in seeds
     ]
@@ -190,7 +194,7 @@ def _tables(course: Course, main: str) -> Tables:
     families["yardsticks"] = [(main, name) for name in names[1:] if name not in tagging]
     tables = score_trials(experiment, trials, families)
     hypotheses = tables["hypotheses"]
-    tables |= course.tagged.scores(
+    tables |= training_plan.tagged.scores(
         experiment, hypotheses[hypotheses["condition"].isin(tagging)], families["techniques"]
     )
     if tagging:

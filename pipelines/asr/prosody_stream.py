@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from turnprobe.extract import cache_writer
-from turnprobe.extract.cache import Cache
+from turnprobe.extract.cache import writer as cache_writer
+from turnprobe.extract.cache.layout import ASR, ASR_BASE_RATES, LESSONS
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.corpus.partition import SPLIT, TEST, in_dealing_order
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints, rng_for
-from turnprobe.extract.layout import ASR, ASR_BASE_RATES, LESSONS
 from turnprobe.pipelines.asr.claims import claim, disagrees
+from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
-from turnprobe.pipelines.asr.feed import Feed
 from turnprobe.pipelines.asr.fitting import Trial, in_batches
 from turnprobe.pipelines.asr.saved_models import DESCRIPTION, PROSODY_ENCODER, build_model, load_model, save_model
-from turnprobe.pipelines.asr.workers import Seat
+from turnprobe.pipelines.compute.trainings import Resources
 from turnprobe.pipelines.console import progress
-from turnprobe.pipelines.encoder_specs import EncoderSpec
-from turnprobe.pipelines.locks import stream_locked, working_in
-from turnprobe.pipelines.run_folder import MODELS, PathLike, as_path, checksum_of
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.encoding.specs import EncoderSpec
+from turnprobe.pipelines.run.files import MODELS, PathLike, as_path, checksum_of
+from turnprobe.pipelines.run.locks import stream_locked, working_in
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.batches import Batch
 from turnprobe.recognizers.prosody_encoder import DIMS, LESSON, RECIPES, agreement
 from turnprobe.recognizers.training import CHECKPOINT
@@ -88,31 +88,33 @@ def _split(teacher: Experiment, tested: set[str]) -> tuple[Ints, Ints]:
     return learning_rows, stopping_rows
 
 
-def _train(teacher: Experiment, tested: set[str], folder: Path, seat: Seat) -> None:
-    feed, (rows, stopping) = Feed((teacher.run,), _SOURCES), _split(teacher, tested)
+def _train(teacher: Experiment, tested: set[str], folder: Path, resources: Resources) -> None:
+    dataset, (rows, stopping) = Dataset((teacher.run,), _SOURCES), _split(teacher, tested)
     model, preset = build_model(PROSODY_ENCODER, {}), RECIPES[teacher.preset].sized_for(len(rows))
-    model.calibrate(feed.sample(rows))
+    model.calibrate(dataset.sample(rows))
 
     def pieces(own: list[int]) -> Batch:
-        cuts = [feed.cut(row)[LESSON] for row in own]
+        cuts = [dataset.cut(row)[LESSON] for row in own]
         rng = rng_for("piece", *own)
         starts = [rng.integers(max(len(cut) - _LONGEST_PIECE, 0) + 1) for cut in cuts]
         return Batch.of([{LESSON: cut[start:][:_LONGEST_PIECE]} for cut, start in zip(cuts, starts, strict=True)])
 
     def validate() -> float:
-        return float(np.mean([model.loss(batch).item() for _, batch in in_batches(feed, stopping, seat.device)]))
+        return float(
+            np.mean([model.loss(batch).item() for _, batch in in_batches(dataset, stopping, resources.device)])
+        )
 
-    trial = Trial(teacher, STREAM, 0, feed, rows, replace(preset, epochs=teacher.epochs or preset.epochs), folder)
-    history = trial.train(model, seat, score="loss", load=pieces, validate=validate)
+    trial = Trial(teacher, STREAM, 0, dataset, rows, replace(preset, epochs=teacher.epochs or preset.epochs), folder)
+    history = trial.train(model, resources, score="loss", load=pieces, validate=validate)
     speakers = sorted(set(teacher.cache.cuts["speaker"].iloc[np.concatenate([rows, stopping])]))
     save_model(folder, model, PROSODY_ENCODER, {}, speakers=speakers, scores=history.scores)
     (folder / CHECKPOINT).unlink(missing_ok=True)
 
 
 @torch.inference_mode()
-def _encode(experiment: Experiment, spec: EncoderSpec, seat: Seat) -> None:
-    cache, feed = experiment.cache, Feed((experiment.run,), _SOURCES)
-    model = load_model(Path(spec.location))[0].to(seat.device)
+def _encode(experiment: Experiment, spec: EncoderSpec, resources: Resources) -> None:
+    cache, dataset = experiment.cache, Dataset((experiment.run,), _SOURCES)
+    model = load_model(Path(spec.location))[0].to(resources.device)
     tested = np.flatnonzero(cache.cuts[SPLIT] == TEST)
     settings: dict[str, Any] = {
         "encoder": spec.identity(),
@@ -122,7 +124,7 @@ def _encode(experiment: Experiment, spec: EncoderSpec, seat: Seat) -> None:
         "options": {},
         "given_options": [],
         "frame_rates": {"0": _RATE},
-        "agreement": agreement(model.predictions(batch) for _, batch in in_batches(feed, tested, seat.device)),
+        "agreement": agreement(model.predictions(batch) for _, batch in in_batches(dataset, tested, resources.device)),
     }
     if cache.holds(spec.name) and cache.settings(spec.name).get("encoder") == spec.identity():
         settings["id"] = cache.settings(spec.name)["id"]  # Repairing it changes no frame.
@@ -131,7 +133,7 @@ def _encode(experiment: Experiment, spec: EncoderSpec, seat: Seat) -> None:
     writer, everything = cache_writer.LayerWriter(cache, spec.name, "0"), np.arange(len(cache.cuts))
     with writer, progress(spec.name, len(everything)) as advance:
         for group in np.array_split(everything, -(-len(everything) // 256)):
-            for rows, batch in in_batches(feed, group, seat.device):
+            for rows, batch in in_batches(dataset, group, resources.device):
                 for row, frames, length in zip(rows, model(batch).cpu().numpy(), batch.lengths, strict=True):
                     writer.add(row, frames[:length])
             advance(len(group))

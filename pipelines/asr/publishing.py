@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from turnprobe.analysis.contrasts import Families, wer_tables
-from turnprobe.analysis.paired import DRAWS
+from turnprobe.analysis.asr.contrasts import Families, wer_tables
+from turnprobe.analysis.asr.paired import DRAWS
 from turnprobe.analysis.tables import Tables, read_table
-from turnprobe.extract.layout import ASR
+from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.whole_files import replacing
-from turnprobe.pipelines import run_folder
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.asr.saved_models import DESCRIPTION
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.locks import locked, working_in
 from turnprobe.pipelines.reporting import write_report
-from turnprobe.pipelines.run_folder import HYPOTHESES, MANIFEST, read_json
+from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.run.files import HYPOTHESES, MANIFEST, read_json
+from turnprobe.pipelines.run.locks import locked, working_in
 
 if TYPE_CHECKING:
     from turnprobe.pipelines.asr.fitting import Trial

@@ -9,11 +9,11 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from turnprobe.extract.cache import Cache
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.whole_files import replacing
-from turnprobe.pipelines.run_folder import read_json, write_json
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.files import read_json, write_json
+from turnprobe.pipelines.run.sources import Source
 
 DESCRIPTION, WEIGHTS, OWN_ENCODERS = "model.json", "model.safetensors", "encoders"
 PROSODY_ENCODER = "prosody_encoder"

@@ -6,19 +6,19 @@ from pathlib import Path, PurePath
 
 import pandas as pd
 
-from turnprobe.analysis.tag_scores import tag_tables
-from turnprobe.analysis.wer import normalise
+from turnprobe.analysis.asr.tag_scores import tag_tables
+from turnprobe.analysis.asr.wer import normalise
 from turnprobe.extract.audio import AUDIO_SUFFIXES
+from turnprobe.extract.augment.splicing import DECOYS
 from turnprobe.extract.corpus.partition import TEST, TRAIN
 from turnprobe.extract.corpus.rows import SOURCE, TABLE_SUFFIXES, our_columns, plain_name, read_rows
 from turnprobe.extract.corpus.tags import TAGS, respell, tag_for, unknown_tags
 from turnprobe.extract.corpus.text_files import numbered_lines
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.splicing import DECOYS
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.console import counted, say
 from turnprobe.pipelines.options import Names, listed
-from turnprobe.pipelines.spliced import events_of
+from turnprobe.pipelines.run.spliced import events_of
 from turnprobe.recognizers.rare_tags import rare_tags, tag_counts
 
 _CUT_HEADINGS = ("cut", "id", "utt", "utt_id", "utterance_id", "key")

@@ -10,20 +10,20 @@ import pandas as pd
 import torch
 
 from turnprobe.extract.audio import Audio, at_model_rate
+from turnprobe.extract.cache.layout import BASE_STREAMS
 from turnprobe.extract.encoders.precision import Precision, choose_device
 from turnprobe.extract.encoders.protocol import Encoder, Options
-from turnprobe.extract.encoders.runner import Form, Runner
+from turnprobe.extract.encoders.runner import Runner, Storage
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import FRAME_RATE, Floats, sample_at
-from turnprobe.extract.layout import BASE_STREAMS
 from turnprobe.extract.preparation import base_streams
 from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.pipelines.asr.saved_models import DESCRIPTION, OWN_ENCODERS, PROSODY_ENCODER, kind_in, load_model
-from turnprobe.pipelines.encoder_specs import EncoderSpec
-from turnprobe.pipelines.encoding import reload_encoder
+from turnprobe.pipelines.encoding.encoders import reload_encoder
+from turnprobe.pipelines.encoding.specs import EncoderSpec
 from turnprobe.pipelines.options import job_count
-from turnprobe.pipelines.run_folder import PathLike, as_path, one_or_more
-from turnprobe.pipelines.sources import Source
+from turnprobe.pipelines.run.files import PathLike, as_path, one_or_more
+from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.batches import Batch, Inputs
 from turnprobe.recognizers.ctc import Hypothesis
 
@@ -51,7 +51,7 @@ def transcribe(
     with ExitStack() as runners, torch.inference_mode():
 
         def start(encoder: Encoder, layers: list[str]) -> Runner:
-            runner = Runner(encoder, layers, chosen, job_count(jobs), Form(own_rates=True, exact=True), lanes=1)
+            runner = Runner(encoder, layers, chosen, job_count(jobs), Storage(own_rates=True, exact=True), lanes=1)
             runners.enter_context(runner).use(Precision())
             return runner
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from pathlib import Path
 
-from turnprobe.extract.corpus.commands import decoded_file
+from turnprobe.extract.corpus.audio_index import Library
 from turnprobe.extract.corpus.formats.manifests import Entry, recordings_of
-from turnprobe.extract.corpus.library import Library
+from turnprobe.extract.corpus.kaldi_pipes import decoded_file
 from turnprobe.extract.corpus.model import Corpus, Segment
 from turnprobe.extract.corpus.partition import parse_split
 from turnprobe.extract.corpus.text_files import numbered_lines, parse_seconds

@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from turnprobe.extract.corpus.commands import decoded_file
+from turnprobe.extract.corpus.audio_index import Library
 from turnprobe.extract.corpus.formats.manifests import Entry, recordings_of
-from turnprobe.extract.corpus.library import Library
+from turnprobe.extract.corpus.kaldi_pipes import decoded_file
 from turnprobe.extract.corpus.model import Corpus, Segment
 from turnprobe.extract.corpus.text_files import parse_seconds, read_json
 from turnprobe.extract.errors import RecordingError, UserError

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnprobe.extract.audio import Audio, Tracks
-from turnprobe.extract.corpus.library import Library, joined_spans, recording_names
+from turnprobe.extract.corpus.audio_index import Library, joined_spans, recording_names
 from turnprobe.extract.corpus.model import Recording, Segment, annotated_recording, clip_recording
 
 _WHOLE_FILE_SECONDS = 0.05

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from turnprobe.extract.corpus.library import Library, Regions, annotations_of, joined_spans
+from turnprobe.extract.corpus.audio_index import Library, Regions, annotations_of, joined_spans
 from turnprobe.extract.corpus.model import Corpus, Segment
 from turnprobe.extract.corpus.text_files import NOT_GIVEN, first_channel, numbered_lines, parse_channel, parse_seconds
 from turnprobe.extract.errors import UserError

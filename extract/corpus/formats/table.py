@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from turnprobe.extract.audio import Audio
+from turnprobe.extract.corpus.audio_index import Annotation, Library, recording_names
 from turnprobe.extract.corpus.formats import turn_files
-from turnprobe.extract.corpus.library import Annotation, Library, recording_names
 from turnprobe.extract.corpus.model import Corpus, Recording, Segment, annotated_recording, clip_recording
 from turnprobe.extract.corpus.partition import SPLIT, parse_split
 from turnprobe.extract.corpus.rows import SOURCE, Row, our_columns, plain_name, read_rows, seconds_per_unit

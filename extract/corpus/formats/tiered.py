@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from turnprobe.extract.corpus.audio_index import Annotation, Library
 from turnprobe.extract.corpus.formats import turn_files
-from turnprobe.extract.corpus.library import Annotation, Library
 from turnprobe.extract.corpus.model import Corpus, Segment
 from turnprobe.extract.corpus.text_files import check_size, composed, read_text
 from turnprobe.extract.corpus.tiers import Tier, speech_segments

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from turnprobe.extract.corpus.audio_index import Annotation, Library, annotations_of
 from turnprobe.extract.corpus.labels import join_words
-from turnprobe.extract.corpus.library import Annotation, Library, annotations_of
 from turnprobe.extract.corpus.model import Corpus, Segment
 from turnprobe.extract.corpus.text_files import first_channel, numbered_lines, parse_channel, parse_seconds
 from turnprobe.extract.errors import UserError

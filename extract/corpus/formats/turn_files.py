@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from turnprobe.extract.audio import Audio, Tracks
-from turnprobe.extract.corpus.library import Library
+from turnprobe.extract.corpus.audio_index import Library
 from turnprobe.extract.corpus.model import Corpus, Cut, Recording, Segment, annotated_recording
 from turnprobe.extract.corpus.rows import SOURCE, Row
 from turnprobe.extract.corpus.text_files import parse_channel, parse_seconds

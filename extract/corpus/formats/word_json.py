@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from turnprobe.extract.corpus.audio_index import Annotation, Library
 from turnprobe.extract.corpus.labels import join_words
-from turnprobe.extract.corpus.library import Annotation, Library
 from turnprobe.extract.corpus.model import Corpus, Segment
 from turnprobe.extract.corpus.rows import our_columns, seconds_per_unit
 from turnprobe.extract.corpus.text_files import composed, parse_channel, parse_seconds, read_json

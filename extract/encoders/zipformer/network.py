@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from turnprobe.extract.cache.layout import FBANK_BINS
 from turnprobe.extract.encoders.zipformer.blocks import (
     BiasNorm,
     Bypass,
@@ -17,7 +18,6 @@ from turnprobe.extract.encoders.zipformer.blocks import (
     swoosh_l,
     swoosh_r,
 )
-from turnprobe.extract.layout import FBANK_BINS
 
 WHOLE = 1 << 30  # a chunk, or a left context, with no limit
 

@@ -1,0 +1,1 @@
+"""Word error rates, paired tests and tag scores, with their summaries and figures."""

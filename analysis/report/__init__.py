@@ -1,0 +1,1 @@
+"""The report: its opening answer, tables, figures and page."""

@@ -1,0 +1,1 @@
+"""New audio from old: spliced sounds and converted voices."""

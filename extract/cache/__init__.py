@@ -1,0 +1,1 @@
+"""The cache: one zarr array per stream and layer, and the record of what made each stream."""

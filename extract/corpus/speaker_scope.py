@@ -1,0 +1,75 @@
+"""Whether a speaker's name means one person everywhere, or someone else in each recording."""
+
+import re
+import unicodedata
+from pathlib import Path
+from typing import Literal
+
+from turnprobe.extract.corpus.model import Corpus, Recording
+from turnprobe.extract.corpus.rows import our_columns, read_rows
+from turnprobe.extract.corpus.text_files import numbered_lines
+from turnprobe.extract.errors import UserError
+
+Scope = Literal["auto", "recording", "corpus"]
+
+_ROLE = (
+    "agent|caller|callee|customer|client|user|system|assistant|bot|operator|advisor|rep|left|right|host|guest|"
+    "interviewer|interviewee|doctor|patient|clinician|therapist|teacher|tutor|student|child|adult|mother|father|"
+    "male|female|moderator|participant|subject|person|unknown|other|speaker|spkr|spk|sp|talker|channel|ch|side|spreker|"
+    "sprecher|locuteur|chi|mot|fat|inv|par|exp|in|out|rx|tx"
+)
+ROLE_NAME = re.compile(_ROLE, re.IGNORECASE)
+_COUNTED_NAME = re.compile(rf"(({_ROLE})[ _-]?)?[a-z]|(({_ROLE}|[sp])[ _-]?)?\d{{1,2}}", re.IGNORECASE)
+_SPARE_LABELS = 2
+
+
+def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
+    """Return the names that stand for a different person in each recording, and a sentence that says so."""
+    casts = [{*recording.sides, *(s.speaker for s in recording.segments)} for recording in corpus.recordings]
+    names = set().union(*casts)
+    if scope != "auto":
+        local = names if scope == "recording" else set()
+    elif corpus.names_are_people or all(recording.is_clip for recording in corpus.recordings):
+        local = set()
+    else:
+        counted = {name for name in names if _COUNTED_NAME.fullmatch(name)}
+        # Labels that restart in each recording are few. spk01 to spk40, two to a call, are forty people.
+        restarts = len(counted) <= max(len(cast & counted) for cast in casts) + _SPARE_LABELS
+        local = {name for name in names if ROLE_NAME.fullmatch(name)} | (counted if restarts else set())
+
+    for recordings in (*([recording] for recording in corpus.recordings), corpus.recordings):
+        _refuse_lookalikes(recordings, ignored=local if len(recordings) > 1 else set())
+
+    examples = ", ".join(sorted(local or names)[:3])
+    if not local:
+        decision = f"Speaker scope is corpus: names such as {examples} mean one person everywhere."
+    elif local == names:
+        decision = f"Speaker scope is recording: names such as {examples} mean someone else in each recording."
+    else:
+        decision = f"Speaker scope is recording for names such as {examples}, and corpus for the other names."
+    return local, decision + (" --speaker-scope overrules this." if scope == "auto" else "")
+
+
+def read_speakers(path: Path) -> tuple[str, ...]:
+    """Read `--speakers`: a name a line, or a table with a speaker column."""
+    if table := read_rows(path):
+        names = {row[our_columns(table[0])["speaker"]] for row in table[1]}
+    else:
+        lines = [line.strip('",;') for _, line in numbered_lines(path)]
+        names = set(lines[bool(lines and our_columns(lines[:1]).get("speaker")) :])
+    if not names - {""}:
+        raise UserError(f"{path} names no speaker. Write one name a line.")
+    return tuple(sorted(names - {""}))
+
+
+def _refuse_lookalikes(recordings: list[Recording], ignored: set[str]) -> None:
+    """Taking Bob and bob for two people would invent turns, and put one voice on both sides of a split."""
+    sources = {segment.speaker: segment.source for recording in recordings for segment in recording.segments}
+    spellings: dict[str, str] = {}
+    for name in (name for name in sources if name not in ignored):
+        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name:
+            raise UserError(
+                f"{sources[name]}: the speaker {name!r} is spelled almost like {first!r} ({sources[first]}). "
+                "Spell them alike if they are one person, and less alike if they are two."
+            )

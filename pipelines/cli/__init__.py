@@ -1,0 +1,5 @@
+"""The command line: parsing and printing."""
+
+from turnprobe.pipelines.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""Where work runs: on Dask, or in worker processes."""

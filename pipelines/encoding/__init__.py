@@ -1,0 +1,1 @@
+"""What `extract` and `audit` put in a cache."""

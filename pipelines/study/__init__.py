@@ -1,0 +1,1 @@
+"""The parts of `probe`. Each says which results it wants, and how to make them."""

@@ -1,0 +1,95 @@
+"""From `probe`'s options to the layers, detectors and collars that each part runs on."""
+
+from dataclasses import dataclass
+
+from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import MAIN_COLLAR
+from turnprobe.pipelines.options import Names, listed, require_choice
+from turnprobe.pipelines.run.sources import Source, stream_named
+from turnprobe.probes.comparison import DETECTORS
+from turnprobe.probes.targets import AFTER
+
+PARTS = ("curve", "audit", "baselines", "reconstruction", "features", "selection", "similarity")
+
+_ALL_COLLARS = (MAIN_COLLAR, "5", "15", AFTER)
+_WIDEST_COLLAR = 100
+_MOST_GROUPS = 30
+
+
+@dataclass(frozen=True)
+class Request:
+    """What was asked for. An empty list means that the option was not given."""
+
+    only: list[str]
+    encoders: list[str]
+    layer_names: list[str]
+    detectors: list[str]
+    collars: list[str]
+    layers: list[Source]
+    added: list[Source]
+    by: tuple[str, ...] = ()
+
+    @classmethod
+    def read(
+        cls, cache: Cache, only: Names, encoders: Names, layers: Names, detectors: Names, collars: Names, add: Names
+    ) -> "Request":
+        for option, values, choices in (("only", only, PARTS), ("detector", detectors, DETECTORS)):
+            for value in listed(values):
+                require_choice(option, value, choices)
+        added = [Source.parse(cache, text) for text in listed(add) or ["prosody"]]
+        sources = _layers(cache, listed(encoders), listed(layers))
+        widths = list(dict.fromkeys(map(_collar, listed(collars))))
+        return cls(listed(only), listed(encoders), listed(layers), listed(detectors), widths, sources, added)
+
+    def parts(self) -> list[str]:
+        return [part for part in PARTS if part in (self.only or PARTS)]
+
+    def curve_settings(self) -> list[tuple[str, str]]:
+        """Return (detector, collar) pairs. The MLP checks capacity at the main collar, unless asked for another."""
+        collars = {
+            "logistic": self.collars or _ALL_COLLARS,
+            "mlp": (self.detectors and self.collars) or [MAIN_COLLAR] * (MAIN_COLLAR in (self.collars or _ALL_COLLARS)),
+        }
+        return [(detector, collar) for detector in self.detectors or DETECTORS for collar in collars[detector]]
+
+    def layers_for(self, added: Source) -> list[Source]:
+        """Leave out the added layer itself, unless it was named."""
+        return [s for s in self.layers if self.encoders or (s.stream, s.layer) != (added.stream, added.layer)]
+
+    def closer_look(self, part: str, layers: list[Source]) -> list[Source]:
+        """Return where the scan and selection run: each encoder's last layer, or with `--only` all that were named."""
+        encoders = [layer for layer in layers if layer.stream != "fbank" or self.encoders] or layers
+        return encoders if part in self.only and self.layer_names else last_layers(encoders)
+
+
+def group_columns(cache: Cache, by: Names) -> tuple[str, ...]:
+    choices = [column for column in cache.cuts if cache.cuts[column].nunique() <= _MOST_GROUPS]
+    for column in listed(by):
+        if column not in choices:
+            raise UserError(
+                f"--by {column} is not a column of the cuts with at most {_MOST_GROUPS} values. Choose from "
+                f"{', '.join(choices) or 'none'}, or add one with `turnprobe extract --metadata`."
+            )
+    return tuple(listed(by))
+
+
+def last_layers(layers: list[Source]) -> list[Source]:
+    return list({layer.stream: layer for layer in layers}.values())
+
+
+def _layers(cache: Cache, encoders: list[str], names: list[str]) -> list[Source]:
+    streams = list(map(stream_named, encoders)) or [stream for stream in cache.streams() if stream != "prosody"]
+    cached = [Source.of_layer(stream, layer) for stream in streams for layer in cache.layers(stream)]
+    if unknown := [name for name in names if all(source.layer != name for source in cached)]:
+        held = "; ".join(f"{stream} has {', '.join(cache.layers(stream))}" for stream in streams)
+        raise UserError(f"--layers: no stream has a layer {unknown[0]} in the cache ({held}).")
+    if not cached:
+        raise UserError(f"{cache.run} has no layer to probe. Run `turnprobe extract`.")
+    return [source for source in cached if not names or source.layer in names or source.stream == "fbank"]
+
+
+def _collar(text: str) -> str:
+    if text != AFTER and not (text.isdecimal() and int(text) <= _WIDEST_COLLAR):
+        raise UserError(f"--collar cannot be {text!r}. Give a number of frames up to {_WIDEST_COLLAR}, or {AFTER}.")
+    return text if text == AFTER else str(int(text))
