@@ -13,7 +13,7 @@ _NULL_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
-class View:
+class Representation:
     """One representation at the fit frames and the held-out ones, with what every pairing of it needs."""
 
     fit: Floats
@@ -23,7 +23,7 @@ class View:
     self_alignment: float  # CKA's normaliser
 
     @classmethod
-    def of(cls, fit: Floats, held_out: Floats) -> "View":
+    def of(cls, fit: Floats, held_out: Floats) -> "Representation":
         centred, centred_held_out = _centred(fit), _centred(held_out)
         covariance = centred.T @ centred / len(fit)
         deviation = np.sqrt(np.diag(covariance))
@@ -39,11 +39,11 @@ class View:
 class Similarity:
     correlations: Floats  # of each canonical pair, on the held-out frames
     mean_cca: float
-    pwcca: float  # weighted by how much of the first view each pair accounts for
+    pwcca: float  # weighted by how much of the first representation each pair accounts for
     cka: float
 
 
-def similarities(a: View, b: View, orders: list[Ints | slice]) -> list[Similarity]:
+def similarities(a: Representation, b: Representation, orders: list[Ints | slice]) -> list[Similarity]:
     """Measure with `b`'s held-out frames in each of `orders`: as they are, and shuffled for the chance floor."""
     cross = a.whitener.T @ (_centred(a.fit).T @ _centred(b.fit)) @ b.whitener
     if not cross.size:

@@ -55,9 +55,9 @@ def verdict_table(bits: pd.DataFrame, speakers: int) -> pd.DataFrame:
     """
     rows: list[dict[str, Any]] = []
     for keys, layer in bits.groupby(VERDICT_KEYS, sort=False):
-        gains = {detector: own.set_index("quantity") for detector, own in layer.groupby("detector")}
-        found = {detector: verdict(own) for detector, own in gains.items()}
-        strength = {name: (*_EFFECTS, own).index(own) for name, own in found.items()}
+        gains = {detector: of_detector.set_index("quantity") for detector, of_detector in layer.groupby("detector")}
+        found = {detector: verdict(by_quantity) for detector, by_quantity in gains.items()}
+        strength = {name: (*_EFFECTS, outcome).index(outcome) for name, outcome in found.items()}
         decider = min(found, key=lambda name: (strength[name], name != "logistic"))
         needed = speakers_to_settle(gains[decider], speakers) if found[decider] == "inconclusive" else None
         rows.append(

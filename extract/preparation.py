@@ -45,8 +45,8 @@ def prepare(orders: list[CutToPrepare]) -> list[Prepared]:
     """An audit's prefixes of one cut come one after another, and share its decoding."""
     prepared: list[Prepared] = []
     for (audio, start), alike in groupby(orders, lambda order: (order.audio, order.start)):
-        own = list(alike)
-        prepared += map(_prepare, own, audio.read_prefixes(start, [order.end for order in own]))
+        prefixes = list(alike)
+        prepared += map(_prepare, prefixes, audio.read_prefixes(start, [order.end for order in prefixes]))
     return prepared
 
 

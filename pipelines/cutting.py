@@ -117,7 +117,7 @@ def _write_textgrids(corpus: Corpus, taken: list[Cut], folder: Path, overwrite: 
     if not overwrite:  # They may be annotations, or hold corrections.
         refuse_foreign(paths.values())
     folder.mkdir(parents=True, exist_ok=True)
-    for recording in (own for own in corpus.recordings if own.name in paths):
+    for recording in (found for found in corpus.recordings if found.name in paths):
         write_textgrid(paths[recording.name], recording, by_recording[recording.name])
 
 

@@ -18,10 +18,10 @@ def prosody(
     file = Audio.open(as_path(audio))
     if channel is None and file.channels > 1:
         say(f"{file.path} has {file.channels} channels; this is channel 0. --channel picks another.")
-    own = file.chosen_channels(channel)[0]
+    chosen = file.chosen_channels(channel)[0]
     if output is not None and as_path(output).resolve() == file.path.resolve():
         raise UserError(f"{output} is the audio itself. Give -o a CSV file.")
-    bank = prosody_bank(file.read()[:, own], file.rate, PitchRange(**pitch_range))
+    bank = prosody_bank(file.read()[:, chosen], file.rate, PitchRange(**pitch_range))
     leading = {"time": TIMING.centres(len(bank.f0_hz)).round(3), "f0_hz": bank.f0_hz.astype(np.float32)}
     table = pd.DataFrame(leading).join(pd.DataFrame(bank.features + 0, columns=FEATURES))
     if output is not None:

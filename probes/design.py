@@ -70,7 +70,7 @@ class Design:
         labels = self.labels(collar)
         counts = np.array([np.bincount(self.frames.speaker, labels == label, len(self.usable)) for label in (0, 1)])
         roles = (counts[:, speakers] for split in self.splits for speakers in (split.fit, split.select, split.report))
-        return all(own.any(axis=1).all() and own.any(axis=0).sum() >= 2 for own in roles)
+        return all(role.any(axis=1).all() and role.any(axis=0).sum() >= 2 for role in roles)
 
     def rows_of(self, speakers: Bools) -> Ints:
         return np.flatnonzero(speakers[self.frames.speaker])
@@ -89,7 +89,7 @@ class Design:
         classes = [rows[self.labels(collar)[rows] == label] for label in (0, 1)]
         size = min(most // 2, *map(len, classes))
         rng = rng_for(self.seed, "balanced", collar, np.flatnonzero(speakers).tolist())
-        return np.sort(np.concatenate([rng.choice(own, size, replace=False) for own in classes]))
+        return np.sort(np.concatenate([rng.choice(members, size, replace=False) for members in classes]))
 
     def sampled_rows(self, speakers: Bools, most: int) -> Ints:
         """Draw frames whatever their labels."""

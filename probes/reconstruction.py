@@ -49,4 +49,4 @@ def reconstruct(states: Rows, targets_at: Callable[[Ints], Floats], design: Desi
         for name, regressor in regressors.items():
             predictions[name].append(regressor.predict(inputs))
     fit_mean = targets.mean(axis=0, dtype=np.float64)
-    return Reconstruction({name: np.vstack(own) for name, own in predictions.items()}, fit_mean)
+    return Reconstruction({name: np.vstack(blocks) for name, blocks in predictions.items()}, fit_mean)

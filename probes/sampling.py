@@ -19,7 +19,7 @@ def draw_sample(frames: Frames, cuts: Ints, frames_per_cut: int, rng: Generator)
     eligible, labels = np.isin(frames.cut, cuts) & has_grace(frames), collar_labels(frames, MAIN_COLLAR)
     classes = [np.flatnonzero(eligible & (labels == label)) for label in (0, 1)]
     size = min(frames_per_cut * len(cuts) // 2, *map(len, classes))
-    scored = np.concatenate([rng.choice(own, size, replace=False) for own in classes])
+    scored = np.concatenate([rng.choice(members, size, replace=False) for members in classes])
     owners = np.repeat(np.unique(frames.cut[scored]), RANDOM_FRAMES)
     firsts = np.cumsum(frames.cut_lengths) - frames.cut_lengths
     rows = np.concatenate([scored, firsts[owners] + rng.integers(frames.cut_lengths[owners] - GRACE_FRAMES)])

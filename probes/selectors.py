@@ -48,10 +48,14 @@ def forward(candidates: Candidates) -> list[int]:
     while len(chosen) < min(CHOSEN, len(candidates.features)):
         left = [number for number in range(len(candidates.features)) if number not in chosen]
         shared = signed[:, [0, 1, *(2 + column for number in chosen for column in candidates.features[number])]]
-        own = np.repeat([signed[:, 2 + candidates.features[number]].T for number in left], len(held_out), axis=0)
+        extra_columns = np.repeat(
+            [signed[:, 2 + candidates.features[number]].T for number in left], len(held_out), axis=0
+        )
         testing = np.tile(held_out, (len(left), 1))
-        problems = Problems(shared, own, 1.0 - testing, np.ones(len(own)))
-        margins = problems.margins(solve(problems, np.zeros((len(own), shared.shape[1] + own.shape[1])), 1e-8))
+        problems = Problems(shared, extra_columns, 1.0 - testing, np.ones(len(extra_columns)))
+        margins = problems.margins(
+            solve(problems, np.zeros((len(extra_columns), shared.shape[1] + extra_columns.shape[1])), 1e-8)
+        )
         losses = (np.logaddexp(0, -margins) * testing).reshape(len(left), -1).sum(axis=1)
         chosen.append(left[losses.argmin()])
     return chosen

@@ -37,7 +37,9 @@ class Batch:
         return cls(inputs, torch.tensor(lengths), texts)
 
     def to(self, device: torch.device) -> "Batch":
-        return replace(self, inputs={name: own.to(device, non_blocking=True) for name, own in self.inputs.items()})
+        return replace(
+            self, inputs={name: tensor.to(device, non_blocking=True) for name, tensor in self.inputs.items()}
+        )
 
     def real(self) -> Tensor:
         """Return (cuts, frames): which frames are not padding."""

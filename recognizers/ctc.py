@@ -61,7 +61,9 @@ class CtcRecognizer(nn.Module):
         return [self.spell(path[:length]) for path, length in zip(paths, batch.lengths, strict=True)]
 
     def spell(self, path: Tensor) -> Hypothesis:
-        return Hypothesis(" ".join("".join(self.alphabet[own] for own in path.unique_consecutive().tolist()).split()))
+        return Hypothesis(
+            " ".join("".join(self.alphabet[symbol] for symbol in path.unique_consecutive().tolist()).split())
+        )
 
 
 def ctc_loss(

@@ -50,11 +50,11 @@ class EmformerLayer(nn.Module):
         )
         self.dropout = nn.Dropout(size.dropout)
         # Attention knows no order, so each head learns a bias by distance. It starts by favouring what is near.
-        own = size.block + size.right
-        distances = torch.arange(-size.left, own) - torch.arange(own)[:, None]
+        span = size.block + size.right
+        distances = torch.arange(-size.left, span) - torch.arange(span)[:, None]
         self.register_buffer("distances", distances - distances.min(), persistent=False)
         slopes = 2 ** -torch.linspace(0, 6, size.heads)
-        self.bias = nn.Parameter(-slopes[:, None] * torch.arange(1 - own - size.left, own).abs())
+        self.bias = nn.Parameter(-slopes[:, None] * torch.arange(1 - span - size.left, span).abs())
 
     def forward(
         self, blocks: Tensor, summaries: Tensor, allowed: Tensor, past: Past | None
@@ -66,17 +66,17 @@ class EmformerLayer(nn.Module):
         """
         size, (cuts, count) = self.size, blocks.shape[:2]
         normed = self.norm(blocks)
-        own, summarised = self.key_and_value(normed), self.key_and_value(self.norm(summaries))
-        past = past or Past(*(own.new_zeros(cuts, length, 2 * size.dims) for length in (size.left, size.memory)))
-        earlier = torch.cat([past.left, own[:, :, : size.block].flatten(1, 2)], dim=1)
+        current, summarised = self.key_and_value(normed), self.key_and_value(self.norm(summaries))
+        past = past or Past(*(current.new_zeros(cuts, length, 2 * size.dims) for length in (size.left, size.memory)))
+        earlier = torch.cat([past.left, current[:, :, : size.block].flatten(1, 2)], dim=1)
         bank = torch.cat([past.bank, summarised], dim=1)
         before = (bank.unfold(1, size.memory, 1), earlier.unfold(1, size.left, size.block))
-        keys, values = torch.cat([*(own[:, :count].mT for own in before), own], dim=2).chunk(2, dim=-1)
+        keys, values = torch.cat([*(windows[:, :count].mT for windows in before), current], dim=2).chunk(2, dim=-1)
 
         queries = self.query(torch.cat([normed, normed[:, :, : size.block].mean(dim=2, keepdim=True)], dim=2))
         bias = functional.pad(self.bias[:, self.distances], (size.memory, 0, 0, 1))
         bias[:, -1, : size.memory] = -torch.inf  # A summary is of its own block and left context, not of older ones.
-        by_head = [own.unflatten(-1, (size.heads, -1)).transpose(2, 3) for own in (queries, keys, values)]
+        by_head = [projected.unflatten(-1, (size.heads, -1)).transpose(2, 3) for projected in (queries, keys, values)]
         scores = (by_head[0] * by_head[0].shape[-1] ** -0.5) @ by_head[1].mT + bias
         weights = scores.masked_fill(~allowed[:, :, None, None], -1e4).softmax(dim=-1)
         attended = self.attended((weights @ by_head[2]).transpose(2, 3).flatten(3))

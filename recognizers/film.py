@@ -96,7 +96,9 @@ class FilmRecognizer(CtcRecognizer):
     def residual_sums(self, batch: Batch) -> Tensor:
         """Return the sum of ‖out − h‖ / ‖h‖ over real frames, for each modulated layer."""
         real = batch.real()
-        states = (own for layer, own in zip(self.layers, self._states(batch), strict=True) if layer in self.modulated)
+        states = (
+            frames for layer, frames in zip(self.layers, self._states(batch), strict=True) if layer in self.modulated
+        )
         return torch.stack(
             [((out - h).norm(dim=-1) / h.norm(dim=-1))[real].nan_to_num(0, 0).sum() for h, out in states]
         )

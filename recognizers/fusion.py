@@ -94,14 +94,14 @@ class FusionRecognizer(CtcRecognizer):
         super().__init__(alphabet)
         self.subtracts = subtracts
         # Otherwise the stream with the larger numbers would drown the other in the LayerNorm.
-        self.standardisers = nn.ModuleList(Standardiser(own) for own in dims)
+        self.standardisers = nn.ModuleList(Standardiser(stream_dims) for stream_dims in dims)
         self.fusion = FUSIONS[fusion](*dims) if fusion else None
         width: Any = self.fusion.dims if self.fusion else dims[0]
         self.norm, self.output = nn.LayerNorm(width), linear_head(width, len(alphabet))
 
     def calibrate(self, cuts: Sequence[Inputs]) -> None:
-        for standardiser, own in zip(self.standardisers, zip(*map(self._raw, cuts), strict=True), strict=True):
-            standardiser.fit(own)  # type: ignore[operator]
+        for standardiser, frames in zip(self.standardisers, zip(*map(self._raw, cuts), strict=True), strict=True):
+            standardiser.fit(frames)  # type: ignore[operator]
 
     def forward(self, batch: Batch) -> Tensor:
         streams = self._streams(batch)
@@ -114,7 +114,9 @@ class FusionRecognizer(CtcRecognizer):
         return 1 - self.fusion.share_of_e(*self._streams(batch))[batch.real()]
 
     def _streams(self, batch: Batch) -> list[Tensor]:
-        return [standardise(own) for standardise, own in zip(self.standardisers, self._raw(batch.inputs), strict=True)]
+        return [
+            standardise(frames) for standardise, frames in zip(self.standardisers, self._raw(batch.inputs), strict=True)
+        ]
 
     def _raw(self, inputs: Inputs) -> list[Tensor]:
         if self.subtracts:

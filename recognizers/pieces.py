@@ -52,6 +52,7 @@ class Pieces:
 
     def decode(self, numbers: Sequence[int]) -> str:
         pieces = (
-            f" {self.tag_of[own]} " if own in self.tag_of else self._processor.id_to_piece(own) for own in numbers
+            f" {self.tag_of[number]} " if number in self.tag_of else self._processor.id_to_piece(number)
+            for number in numbers
         )
         return " ".join("".join(pieces).replace("<unk>", "").replace("\u2581", " ").split())

@@ -93,7 +93,7 @@ def agreement(predictions: Iterable[tuple[Tensor, Tensor]]) -> dict[str, float]:
 class FrozenProsodyEncoder:
     """A trained one, as `extract` takes any encoder."""
 
-    fragile_parts: tuple[str, ...] = ()
+    fragile_submodules: tuple[str, ...] = ()
 
     def __init__(self, model: ProsodyEncoder) -> None:
         self.model: nn.Module = model.eval().requires_grad_(False)
@@ -113,11 +113,14 @@ class FrozenProsodyEncoder:
     def padded_seconds(self, seconds: float) -> float:
         return seconds
 
-    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
+    def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
         return {}
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
-        mels = [placed(targets.log_mel(own), targets.TIMING, len(own) / SAMPLE_RATE, own_rate=True) for own in batch]
+        mels = [
+            placed(targets.log_mel(samples), targets.TIMING, len(samples) / SAMPLE_RATE, own_rate=True)
+            for samples in batch
+        ]
         padded = Batch.of([{LESSON: torch.from_numpy(mel).float()} for mel in mels])
         found = self.model(padded.to(next(self.model.parameters()).device))
         return [{"0": frames[: len(mel)]} for frames, mel in zip(found, mels, strict=True)]

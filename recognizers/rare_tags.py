@@ -45,7 +45,7 @@ def balanced(rows: Ints, tags_of: TagsOf, rare: Collection[str], cap: int) -> In
 
 def scaffolds_for(rare: Collection[str], counts: Mapping[str, int]) -> dict[str, list[str]]:
     common = [tag for tag in counts if tag not in rare]
-    return {tag: [own for own in common if own in RELATED.get(tag, ())] or common for tag in rare}
+    return {tag: [other for other in common if other in RELATED.get(tag, ())] or common for tag in rare}
 
 
 def scaffolded(

@@ -185,11 +185,13 @@ class Training:
 
     def _save(self, history: History) -> None:
         moments = self._optimiser.state_dict()["state"]
-        parts = {"model": self.model.state_dict(), "best": self._best} | {str(n): own for n, own in moments.items()}
+        parts = {"model": self.model.state_dict(), "best": self._best} | {
+            str(n): moment for n, moment in moments.items()
+        }
         tensors = {
             f"{part}/{name}": values.to("cpu", copy=values.is_cuda).contiguous()
-            for part, own in parts.items()
-            for name, values in own.items()
+            for part, named in parts.items()
+            for name, values in named.items()
         }
         notes = {"history": json.dumps(asdict(history)), "scaler": json.dumps(self._scaler.state_dict())}
         with replacing(self.folder / CHECKPOINT) as scratch:
@@ -209,7 +211,7 @@ class Training:
             raise UserError(f"{path} is damaged. Delete it, and that training starts again.") from error
         self.model.load_state_dict(parts.pop("model"))
         self._best = parts.pop("best")
-        moments = {int(number): own for number, own in parts.items()}
+        moments = {int(number): moment for number, moment in parts.items()}
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
         if scaler := json.loads(notes["scaler"]):
             self._scaler.load_state_dict(scaler)

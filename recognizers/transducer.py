@@ -110,7 +110,7 @@ class Transducer(nn.Module):
     def loss(self, batch: Batch) -> Tensor:
         (encoded, lengths), targets = self.encode(batch), [self.pieces.encode(text) for text in batch.texts]
         most = max(map(len, targets))
-        written = torch.tensor([[BLANK] * _CONTEXT + own + [BLANK] * (most - len(own)) for own in targets])
+        written = torch.tensor([[BLANK] * _CONTEXT + target + [BLANK] * (most - len(target)) for target in targets])
         predicted = self.predict(written.unfold(1, _CONTEXT, 1).to(encoded.device))
         losses = transducer_loss(self.join, self.to_joint(encoded), lengths, predicted, targets, _HASTE)
         loss = losses.sum() / max(sum(map(len, targets)), len(targets))
@@ -172,12 +172,14 @@ class Search:
         pieces, seconds = self._model.pieces, self._model.frame_seconds
         return [
             Hypothesis(
-                pieces.decode([piece for piece, _ in own]),
+                pieces.decode([piece for piece, _ in emitted]),
                 tuple(
-                    (pieces.tag_of[piece], (frame + 0.5) * seconds) for piece, frame in own if piece in pieces.tag_of
+                    (pieces.tag_of[piece], (frame + 0.5) * seconds)
+                    for piece, frame in emitted
+                    if piece in pieces.tag_of
                 ),
             )
-            for own in self._written
+            for emitted in self._written
         ]
 
 
@@ -192,7 +194,7 @@ class Stream:
     def push(self, frames: Tensor, last: bool = False) -> Hypothesis:
         """Take any number of (frames, dims), and return all that has been written so far."""
         model = self._model
-        step, span = (model.stacked * own for own in (model.size.block, model.size.block + model.size.right))
+        step, span = (model.stacked * blocks for blocks in (model.size.block, model.size.block + model.size.right))
         self._waiting = torch.cat([self._waiting, frames.to(self._waiting)])
         while len(self._waiting) >= (1 if last else span):
             heard = self._waiting[None, :span]

@@ -31,14 +31,14 @@ def transducer_loss(
     pieces = join(encoded[0, :1], predicted[0, :1]).shape[-1]
     recomputed = pieces * int(lengths @ (torch.tensor(counts) + 1)) > _MOST_LOGITS_KEPT
 
-    def two_scores(own_frames: Tensor, own_places: Tensor, wanted: Tensor) -> Tensor:
-        scores = join(own_frames[:, None], own_places[None]).float().log_softmax(dim=-1)
-        return scores.gather(-1, wanted.expand(len(own_frames), -1, -1))
+    def two_scores(some_frames: Tensor, cut_places: Tensor, wanted: Tensor) -> Tensor:
+        scores = join(some_frames[:, None], cut_places[None]).float().log_softmax(dim=-1)
+        return scores.gather(-1, wanted.expand(len(some_frames), -1, -1))
 
     lattices = []
-    for own, length, prediction, target in zip(encoded, lengths.tolist(), predicted, targets, strict=True):
-        wanted = torch.tensor([[BLANK, piece] for piece in (*target, BLANK)], device=own.device)
-        stretches = own[:length].split(max(_MOST_LOGITS_KEPT // (pieces * len(wanted)), 1))
+    for cut_frames, length, prediction, target in zip(encoded, lengths.tolist(), predicted, targets, strict=True):
+        wanted = torch.tensor([[BLANK, piece] for piece in (*target, BLANK)], device=cut_frames.device)
+        stretches = cut_frames[:length].split(max(_MOST_LOGITS_KEPT // (pieces * len(wanted)), 1))
         arguments = ((stretch, prediction[: len(wanted)], wanted) for stretch in stretches)
         scored = [checkpoint(two_scores, *a, use_reentrant=False) if recomputed else two_scores(*a) for a in arguments]
         lattices.append(functional.pad(torch.cat(scored), (0, 0, 0, places - len(wanted), 0, frames - length)))

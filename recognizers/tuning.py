@@ -124,4 +124,6 @@ def _own_symbols(source: str, config: Any) -> tuple[list[str], int]:
         return [], 0
     tokens = tokenizer.convert_ids_to_tokens(range(config.vocab_size))
     gap = getattr(tokenizer, "word_delimiter_token", "|")
-    return [" " if own == gap else own.lower() if len(own or "") == 1 else "" for own in tokens], config.pad_token_id
+    return [
+        " " if token == gap else token.lower() if len(token or "") == 1 else "" for token in tokens
+    ], config.pad_token_id

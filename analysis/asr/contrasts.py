@@ -34,7 +34,9 @@ def wer_tables(
     with np.errstate(divide="ignore", invalid="ignore"):
         rates = (100 * sums[:, :-1] / sums[:, -1:]).reshape(-1, len(conditions), len(seeds))
         by_condition = dict(zip(conditions, rates.transpose(1, 0, 2), strict=True))
-        means = {name: over_seeds(own, len(names), protocol, rng_for(name)) for name, own in by_condition.items()}
+        means = {
+            name: over_seeds(by_seed, len(names), protocol, rng_for(name)) for name, by_seed in by_condition.items()
+        }
         contrasts = []
         for family, pairs in families.items():
             for first, second in pairs:
@@ -45,7 +47,7 @@ def wer_tables(
     return {
         "wer": runs.to_frame(index=False).assign(wer=rates[0].ravel()),
         "conditions": pd.DataFrame(
-            {"condition": name, **interval(own.clip(min=0), TAIL)} for name, own in means.items()
+            {"condition": name, **interval(mean_draws.clip(min=0), TAIL)} for name, mean_draws in means.items()
         ),
         "contrasts": with_holm(pd.DataFrame(contrasts, columns=columns)),
     }

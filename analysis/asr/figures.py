@@ -32,8 +32,8 @@ def rho_by_layer(results: Results, experiment: str) -> Drawing | None:
         return None
     figure = style.new_figure(3.0, width=7.5)
     axes, layers = figure.subplots(), list(rows["layer"].unique())
-    for number, (condition, own) in enumerate(rows.groupby("condition", sort=False)):
-        by_layer, look = own.groupby("layer", sort=False)["value"], style.numbered_look(number)
+    for number, (condition, of_condition) in enumerate(rows.groupby("condition", sort=False)):
+        by_layer, look = of_condition.groupby("layer", sort=False)["value"], style.numbered_look(number)
         axes.plot(layers, by_layer.mean(), label=condition, **look)
         axes.fill_between(layers, by_layer.min(), by_layer.max(), color=look["color"], alpha=0.15, lw=0)
     axes.set(xlabel="layer", ylabel="\N{GREEK SMALL LETTER RHO} = ‖out − h‖ / ‖h‖", ylim=(0, None))
@@ -48,9 +48,12 @@ def cca_by_layer(results: Results, experiment: str) -> Drawing | None:
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     for axes, (pair, title) in zip(panels, _CCA_PAIRS.items(), strict=True):
         for number, (measure, name) in enumerate({"pwcca": "PWCCA", "mean_cca": "mean CCA"}.items()):
-            own = where(rows, pair=pair, measure=measure)
+            of_measure = where(rows, pair=pair, measure=measure)
             axes.plot(
-                [layers.index(layer) for layer in own["layer"]], own["value"], label=name, **style.numbered_look(number)
+                [layers.index(layer) for layer in of_measure["layer"]],
+                of_measure["value"],
+                label=name,
+                **style.numbered_look(number),
             )
         axes.set(title=title, xlabel="layer", xticks=range(len(layers)), xticklabels=layers)
         axes.tick_params(axis="x", labelsize=8)
@@ -83,10 +86,10 @@ def f1_by_tag(results: Results, experiment: str) -> Drawing | None:
     figure, conditions, tags = style.new_figure(3.6), list(rows["condition"].unique()), list(rows["tag"].unique())
     axes = figure.subplots()
     for number, condition in enumerate(conditions):
-        own, look = where(rows, condition=condition), style.numbered_look(number)
-        places = np.arange(len(own)) + 0.7 * ((number + 0.5) / len(conditions) - 0.5)
-        axes.vlines(places, own["low"], own["high"], color=look["color"], lw=1)
-        axes.plot(places, own["f1"], linestyle="", label=condition, **look)
+        of_condition, look = where(rows, condition=condition), style.numbered_look(number)
+        places = np.arange(len(of_condition)) + 0.7 * ((number + 0.5) / len(conditions) - 0.5)
+        axes.vlines(places, of_condition["low"], of_condition["high"], color=look["color"], lw=1)
+        axes.plot(places, of_condition["f1"], linestyle="", label=condition, **look)
     axes.set(xticks=range(len(tags)), xticklabels=tags, ylabel="sentence-level F1", ylim=(-0.02, 1.02))
     figure.legend(loc="outside upper center", ncols=min(len(conditions), 4))
     return Drawing(

@@ -56,7 +56,7 @@ def _poisson_quantiles() -> Ints:
     """Return a table of Poisson(m) at 65,536 even steps of chance, for each m. Looking up is many times quicker."""
     steps = (np.arange(_LEVELS) + 0.5) / _LEVELS
     cumulative = (special.pdtr(np.arange(64), copies) for copies in range(_MOST_COPIES + 1))
-    return np.concatenate([np.searchsorted(own, steps) for own in cumulative]).astype(np.uint8)
+    return np.concatenate([np.searchsorted(shares, steps) for shares in cumulative]).astype(np.uint8)
 
 
 def over_seeds(by_seed: Floats, speakers: int, protocol: str, rng: Generator) -> Floats:

@@ -94,11 +94,11 @@ def _tag_answer(results: Results, experiment: str) -> list[Point]:
 
 def _conditions(results: Results, experiment: str) -> Summary:
     rows = []
-    for _, own in results.rows("conditions", experiment=experiment).iterrows():
-        same = {"experiment": experiment, "condition": own["condition"]}
+    for _, condition_row in results.rows("conditions", experiment=experiment).iterrows():
+        same = {"experiment": experiment, "condition": condition_row["condition"]}
         by_seed = " ".join(f"{value:.2f}" for value in results.rows("wer", **same)["wer"])
         parameters = "".join(f"{count:,}" for count in results.rows("trainings", **same).get("parameters", [])[:1])
-        rows.append((own["condition"], with_interval(own, 2, ""), by_seed, parameters))
+        rows.append((condition_row["condition"], with_interval(condition_row, 2, ""), by_seed, parameters))
     caption = f"{experiment}: WER on the test speakers, in percent, with 95% intervals."
     if results.manifest["asr"][experiment]["seeds"] == 1:
         caption += " With one seed, they cover the test set only."
@@ -107,8 +107,14 @@ def _conditions(results: Results, experiment: str) -> Summary:
 
 def _contrast_table(rows: pd.DataFrame, caption: str, digits: int) -> Summary | None:
     cells = [
-        (own["family"], own["contrast"], with_interval(own, digits), _p(own["p"]), _p(own["p_adjusted"]))
-        for _, own in rows.iterrows()
+        (
+            contrast["family"],
+            contrast["contrast"],
+            with_interval(contrast, digits),
+            _p(contrast["p"]),
+            _p(contrast["p_adjusted"]),
+        )
+        for _, contrast in rows.iterrows()
     ]
     table = pd.DataFrame(cells, columns=["family", "contrast", "difference", "p", "adjusted p"])
     return Summary(f"{caption} Holm's correction runs over each family.", table) if cells else None
@@ -136,8 +142,8 @@ def _gates(results: Results, experiment: str) -> Summary | None:
     if (rows := results.rows("gates", experiment=experiment)).empty:
         return None
     cells = [
-        (name, f"{1 - own.mean():.3f}", f"{own.mean():.3f}", " ".join(f"{value:.3f}" for value in own))
-        for name, own in rows.groupby("condition", sort=False)["value"]
+        (name, f"{1 - values.mean():.3f}", f"{values.mean():.3f}", " ".join(f"{value:.3f}" for value in values))
+        for name, values in rows.groupby("condition", sort=False)["value"]
     ]
     return Summary("Mean weights over test frames.", pd.DataFrame(cells, columns=["condition", "E", "Δ", "Δ by seed"]))
 
@@ -146,8 +152,10 @@ def _tag_scores(results: Results, experiment: str) -> Summary | None:
     if (rows := results.rows("tags", experiment=experiment)).empty:
         return None
     table = []
-    for condition, own in rows.groupby("condition", sort=False):
-        cells = {f"{row.tag} ({row.support})": f"{row.f1:.2f}" if row.support else "-" for row in own.itertuples()}
+    for condition, of_condition in rows.groupby("condition", sort=False):
+        cells = {
+            f"{row.tag} ({row.support})": f"{row.f1:.2f}" if row.support else "-" for row in of_condition.itertuples()
+        }
         for _, row in results.rows("tag_summary", experiment=experiment, condition=condition).iterrows():
             cells[_MEASURES[row["measure"]]] = with_interval(row, 2, "")
         table.append({"condition": condition} | cells)

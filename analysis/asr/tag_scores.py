@@ -40,19 +40,23 @@ def tag_tables(
     rows = []
     summaries: dict[tuple[str, str], Floats] = {}
     for condition in conditions:
-        own = hypotheses[hypotheses["condition"] == condition].sort_values(["cut", "seed"])
-        written = _holds(own["hypothesis"], tags).reshape(len(cuts), seeds, len(tags))
+        of_condition = hypotheses[hypotheses["condition"] == condition].sort_values(["cut", "seed"])
+        written = _holds(of_condition["hypothesis"], tags).reshape(len(cuts), seeds, len(tags))
         parts = [written & truth[:, None], written, truth, written.any(axis=2) & decoy[:, None], decoy]
         columns = [part.reshape(len(cuts), -1) for part in parts]
         # The same generator gives every condition the same draws.
         sums = resampled_sums(np.hstack(columns), speakers, rng_for("tags"), DRAWS, crossed=sounds)
-        hits, said, wanted, fooled, decoys = np.split(sums, np.cumsum([own.shape[1] for own in columns])[:-1], axis=1)
+        hits, said, wanted, fooled, decoys = np.split(
+            sums, np.cumsum([block.shape[1] for block in columns])[:-1], axis=1
+        )
         hits, said, wanted = hits.reshape(-1, seeds, len(tags)), said.reshape(-1, seeds, len(tags)), wanted[:, None]
         with np.errstate(divide="ignore", invalid="ignore"):
             # A draw without a tag's examples says nothing about it.
             f1 = np.where(wanted > 0, 2 * hits / (said + wanted), np.nan)
             precision, recall = np.nan_to_num(hits[0] / said[0]).mean(axis=0), (hits[0] / wanted[0]).mean(axis=0)
-            summaries |= {(condition, name): f1[..., own].mean(axis=2) for name, own in among.items() if own.any()}
+            summaries |= {
+                (condition, name): f1[..., members].mean(axis=2) for name, members in among.items() if members.any()
+            }
             if decoy.any():
                 summaries[condition, TAGGED_DECOYS] = fooled / decoys
         for place, tag in enumerate(tags):
@@ -60,19 +64,20 @@ def tag_tables(
             # F1 is 2J / (1 + J), where J is the share of hits among the utterances that have or draw the tag.
             found = hits[0, :, place].mean()
             least, most = (
-                2 * own / (1 + own) for own in _wilson_bounds(found, said[0, :, place].mean() + support[place] - found)
+                2 * share / (1 + share)
+                for share in _wilson_bounds(found, said[0, :, place].mean() + support[place] - found)
             )
             scores = (precision[place], recall[place], value, support[place])
             rows.append((condition, tag, *scores, min(low, least), max(high, most)))
 
     means = []
-    for (condition, measure), own in summaries.items():
-        bounds = interval(drawn(own, condition, measure).clip(0, 1), TAIL)
+    for (condition, measure), draws in summaries.items():
+        bounds = interval(drawn(draws, condition, measure).clip(0, 1), TAIL)
         if measure == TAGGED_DECOYS:
             bounds["high"] = max(bounds["high"], _wilson_bounds(bounds["value"] * decoy.sum(), decoy.sum())[1])
         means.append({"condition": condition, "measure": measure, **bounds})
     contrasts = []
-    for measure in (measure for measure, own in among.items() if own.any()):
+    for measure in (measure for measure, members in among.items() if members.any()):
         for first, second in pairs:
             gaps = drawn(summaries[first, measure] - summaries[second, measure], first, second)
             contrasts.append(

@@ -18,10 +18,11 @@ def normalise(text: str, keep: Collection[str] = ()) -> str:
     pieces = _MARK.split(unicodedata.normalize("NFKC", text).translate(_APOSTROPHES).lower())
     words: list[str] = []
     for place, piece in enumerate(pieces):
-        if place % 2:
-            words += [piece] * (piece in keep)
-        else:
-            spaced = "".join(own if own == "'" or unicodedata.category(own)[0] in "LMN" else " " for own in piece)
+        is_mark = place % 2 == 1
+        if is_mark and piece in keep:
+            words.append(piece)
+        elif not is_mark:
+            spaced = "".join(char if char == "'" or unicodedata.category(char)[0] in "LMN" else " " for char in piece)
             words += filter(None, (word.strip("'") for word in spaced.split()))
     return " ".join(words)
 

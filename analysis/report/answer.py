@@ -32,8 +32,8 @@ def answer(results: Results, added: str, reading: str) -> list[Point]:
     curve = results.main_rows(added, reading)
     name = "Prosody" if added == "prosody" else added
     points = []
-    for encoder, own in sorted(verdicts.groupby("encoder", sort=False), key=lambda pair: pair[0] == RAW_INPUT):
-        points.append(_where_it_helps(name, encoder, own, where(curve, encoder=encoder, metric="bits")))
+    for encoder, of_encoder in sorted(verdicts.groupby("encoder", sort=False), key=lambda pair: pair[0] == RAW_INPUT):
+        points.append(_where_it_helps(name, encoder, of_encoder, where(curve, encoder=encoder, metric="bits")))
         points += _best_layer(results, encoder, reading, with_main_detector(curve))
     return [*points, *_single_features(results, added, reading), _how_sure(results, verdicts)]
 
@@ -46,11 +46,13 @@ def live_points(results: Results) -> list[Point]:
         checks = where(audit, encoder=encoder).pivot(index="layer", columns="check", values="value")
         if {"lookahead_ms", "sample_auc", "causal_auc"} <= set(checks) and (reach := checks["lookahead_ms"].max()) > 80:
             layer = (checks["sample_auc"] - checks["causal_auc"]).idxmax()
-            own = checks.loc[layer]
-            detail = f"At layer {layer} its AUC is {own['sample_auc']:.3f} offline and {own['causal_auc']:.3f} live"
+            check = checks.loc[layer]
+            detail = f"At layer {layer} its AUC is {check['sample_auc']:.3f} offline and {check['causal_auc']:.3f} live"
             clock = where(audit, encoder=ELAPSED, check="placebo_auc")["value"].max()
-            if pd.notna(own.get("placebo_auc")) and pd.notna(clock):
-                detail += f". On a fake boundary it scores {own['placebo_auc']:.3f}, and elapsed time alone {clock:.3f}"
+            if pd.notna(check.get("placebo_auc")) and pd.notna(clock):
+                detail += (
+                    f". On a fake boundary it scores {check['placebo_auc']:.3f}, and elapsed time alone {clock:.3f}"
+                )
             extent = "the whole cut" if reach == float("inf") else f"up to {reach:.0f} ms ahead"
             points.append(Point(f"{encoder} reads {extent}.", f"{detail}."))
     if len(ends):

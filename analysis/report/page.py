@@ -117,7 +117,8 @@ def _asr_report(results: Results) -> tuple[str, dict[str, bytes]]:
     with matplotlib.rc_context(style.SETTINGS):
         for name in experiments:
             drawn = [asr.contrast_intervals, asr.rho_by_layer, asr.tag_counts, asr.f1_by_tag]
-            drawn += [asr.cca_by_layer] * (name == first_delta)
+            if name == first_delta:
+                drawn.append(asr.cca_by_layer)
             title = f"{_ASR_TITLES[name.partition('_')[0]]}: {name}"
             page.add(
                 title, *asr_summaries.tables(results, name), *(draw(results, name) for draw in drawn), suffix=f"_{name}"
@@ -135,4 +136,5 @@ def _suffix(added: str, reading: str = "offline") -> str:
     """Tell the files of one added stream and reading from another's."""
     plain = re.sub(r"[^\w.-]", "_", added)
     name = plain if plain == added else f"{plain}_{zlib.crc32(added.encode()) % 0x10000:04x}"
-    return f"_{name}" * (added != "prosody") + f"_{reading}" * (reading != "offline")
+    suffix = "" if added == "prosody" else f"_{name}"
+    return suffix if reading == "offline" else f"{suffix}_{reading}"

@@ -50,11 +50,14 @@ def false_alarm_summary(results: Results, added: str, reading: str) -> Summary:
     curve = where(with_main_detector(results.main_rows(added, reading)), metric="false_alarms")
     rows = []
     for encoder, layer in layers_of(curve):
-        own = where(curve, encoder=encoder, layer=layer).set_index("quantity")
+        by_quantity = where(curve, encoder=encoder, layer=layer).set_index("quantity")
         rows.append(
             {"input": layer_name(encoder, layer)}
-            | {quantity: f"{own.at[quantity, 'value']:.3f}" for quantity in ("alone", "joint")}
-            | {"drop": with_interval(own.loc["gain"], 3), "corrected drop": with_interval(own.loc["gain_corrected"], 3)}
+            | {quantity: f"{by_quantity.at[quantity, 'value']:.3f}" for quantity in ("alone", "joint")}
+            | {
+                "drop": with_interval(by_quantity.loc["gain"], 3),
+                "corrected drop": with_interval(by_quantity.loc["gain_corrected"], 3),
+            }
         )
     caption = "False alarms: the share of mid-turn frames that fire when 90% of frames at a turn's end do."
     return Summary(caption, pd.DataFrame(rows))
@@ -85,8 +88,8 @@ def baseline_summary(results: Results) -> Summary | None:
         return None
     rows = [
         {"baseline": baseline, "detector": DETECTOR_NAMES[detector]}
-        | {_BASELINE_METRICS[row["metric"]]: with_interval(row, 3, "") for _, row in own.iterrows()}
-        for (baseline, detector), own in baselines.groupby(["baseline", "detector"], sort=False)
+        | {_BASELINE_METRICS[row["metric"]]: with_interval(row, 3, "") for _, row in of_baseline.iterrows()}
+        for (baseline, detector), of_baseline in baselines.groupby(["baseline", "detector"], sort=False)
     ]
     caption = (
         "Detectors with no encoder. vad has only a speech flag and the length of the silence; elapsed knows only the "
@@ -100,8 +103,8 @@ def control_summary(results: Results) -> Summary | None:
     if table.empty:
         return None
     rows = []
-    for (encoder, layer, window), own in table.groupby(["encoder", "layer", "window"], sort=False):
-        scores = own.set_index(["regressor", "feature"])["r2"]
+    for (encoder, layer, window), of_window in table.groupby(["encoder", "layer", "window"], sort=False):
+        scores = of_window.set_index(["regressor", "feature"])["r2"]
         rows.append(
             {
                 "input": layer_name(encoder, layer),
@@ -123,8 +126,8 @@ def selection_summaries(results: Results, added: str) -> Iterator[Summary]:
     for encoder, layer in layers_of(refits) if len(refits) else ():
         place = {"added": added, "encoder": encoder, "layer": layer}
         rows = []
-        for selector, own in where(refits, **place).groupby("selector", sort=False):
-            gains = own.set_index("quantity")
+        for selector, of_selector in where(refits, **place).groupby("selector", sort=False):
+            gains = of_selector.set_index("quantity")
             chosen = results.rows("selection", **place, selector=selector)["feature"]
             rows.append(
                 {
@@ -169,11 +172,13 @@ def audit_summary(results: Results) -> Summary | None:
     rows = []
     for encoder, layer in layers_of(audit):
         row = {"input": encoder if encoder == ELAPSED else layer_name(encoder, layer)}
-        for _, own in where(audit, encoder=encoder, layer=layer).iterrows():
-            if own["check"] in titles:
-                row[titles[own["check"]]] = with_interval(own, 3, "")
+        for _, finding in where(audit, encoder=encoder, layer=layer).iterrows():
+            if finding["check"] in titles:
+                row[titles[finding["check"]]] = with_interval(finding, 3, "")
             else:
-                row["look-ahead"] = "the whole cut" if own["value"] == float("inf") else f"{own['value']:.0f} ms"
+                row["look-ahead"] = (
+                    "the whole cut" if finding["value"] == float("inf") else f"{finding['value']:.0f} ms"
+                )
         rows.append(row)
     table = pd.DataFrame(rows, columns=["input", "look-ahead", *titles.values()], dtype=str).fillna("")
     return Summary("How far each layer reads ahead, and what that is worth to it.", table)
@@ -188,11 +193,15 @@ def endpoint_summary(results: Results) -> Summary | None:
     rows = []
     for system in dict.fromkeys(results.rows("endpointing")["system"]):
         row = {"system": system}
-        for own in where(points, system=system).itertuples():
-            if own.at.endswith("%"):
-                row[f"latency at {own.at}"] = f"{own.latency_ms:.0f} ms [{own.latency_low:.0f}, {own.latency_high:.0f}]"
+        for point in where(points, system=system).itertuples():
+            if point.at.endswith("%"):
+                row[f"latency at {point.at}"] = (
+                    f"{point.latency_ms:.0f} ms [{point.latency_low:.0f}, {point.latency_high:.0f}]"
+                )
             else:
-                row[f"cut-offs at {own.at}"] = f"{own.false_cutoffs:.1%} [{100 * own.low:.0f}, {100 * own.high:.0f}]"
+                row[f"cut-offs at {point.at}"] = (
+                    f"{point.false_cutoffs:.1%} [{100 * point.low:.0f}, {100 * point.high:.0f}]"
+                )
         rows.append(row)
     table = pd.DataFrame(rows).fillna("")
     if table.shape[1] < 5 or (table == "").any(axis=None):
@@ -204,9 +213,9 @@ def group_summaries(results: Results) -> Iterator[Summary]:
     groups = with_main_detector(results.rows("groups"))
     for (by, added, reading), table in groups.groupby(["by", "added", "reading"], sort=False) if len(groups) else ():
         rows = []
-        for (group, encoder, layer), own in table.groupby(["group", "encoder", "layer"], sort=False):
-            names = {"group": group, "speakers": str(own["speakers"].iloc[0]), "input": layer_name(encoder, layer)}
-            rows.append(names | _gain_cells(own))
+        for (group, encoder, layer), of_group in table.groupby(["group", "encoder", "layer"], sort=False):
+            names = {"group": group, "speakers": str(of_group["speakers"].iloc[0]), "input": layer_name(encoder, layer)}
+            rows.append(names | _gain_cells(of_group))
         caption = (
             f"What {added} adds in bits, by {by} ({reading}). The detectors are those fitted on all groups. "
             "Groups of under 3 reported speakers are left out."

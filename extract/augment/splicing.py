@@ -75,18 +75,20 @@ def plan_splices(cuts: Sequence[Cut], sounds: Sequence[Sound], shares: Mapping[s
     splits = _deal_sound_speakers(sounds, {cut.speaker: cut.split for cut in cuts})
     planned = []
     for split in dict.fromkeys(cut.split for cut in cuts):
-        rng, own = rng_for("splices", split), [cut for cut in cuts if cut.split == split]
+        rng, in_split = rng_for("splices", split), [cut for cut in cuts if cut.split == split]
         usable = [sound for sound in sounds if splits[sound.speaker] == split and sound.tag in shares]
         by_tag = defaultdict(list)
         for place in rng.permutation(len(usable)):
             by_tag[usable[place].tag].append(usable[place])
         weights = {tag: shares[tag] if split == TRAIN else 1 for tag in sorted(by_tag)}
         kinds = {tag: _SHARES[_TAGGED] * weight / sum(weights.values()) for tag, weight in weights.items()}
-        kinds |= {NOISE: _SHARES[NOISE] * bool(usable), WORDS: _SHARES[WORDS], "": _SHARES[""]}
-        edges = np.cumsum(list(kinds.values())) / sum(kinds.values()) * len(own)
-        shortest = sorted(own, key=lambda cut: cut.end - cut.start)[: max(round(_SHORTEST_SHARE * len(own)), 10)]
-        for turn, place in enumerate(rng.permutation(len(own))):
-            cut, kind = own[place], list(kinds)[edges.searchsorted(turn + 0.5)]
+        kinds |= {NOISE: _SHARES[NOISE] if usable else 0.0, WORDS: _SHARES[WORDS], "": _SHARES[""]}
+        edges = np.cumsum(list(kinds.values())) / sum(kinds.values()) * len(in_split)
+        shortest = sorted(in_split, key=lambda cut: cut.end - cut.start)[
+            : max(round(_SHORTEST_SHARE * len(in_split)), 10)
+        ]
+        for turn, place in enumerate(rng.permutation(len(in_split))):
+            cut, kind = in_split[place], list(kinds)[edges.searchsorted(turn + 0.5)]
             if kind == WORDS:
                 drawn = (shortest[other] for other in rng.permutation(len(shortest)))
                 lender = next((other for other in drawn if other.speaker != cut.speaker), None)

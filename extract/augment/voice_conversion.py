@@ -43,13 +43,13 @@ def command_words(command: str) -> list[str]:
 
 def _by_praat(source: Floats, target: Floats) -> Floats:
     sounds = [
-        parselmouth.Sound(np.pad(own.astype(float), (0, max(_SHORTEST_SAMPLES - len(own), 0))), SAMPLE_RATE)
-        for own in (source, target)
+        parselmouth.Sound(np.pad(samples.astype(float), (0, max(_SHORTEST_SAMPLES - len(samples), 0))), SAMPLE_RATE)
+        for samples in (source, target)
     ]
     pitches = [sound.to_pitch(None, *_PITCH_RANGE_HZ) for sound in sounds]
-    own, wanted = (call(pitch, "Get quantile", 0, 0, 0.5, "Hertz") for pitch in pitches)
-    ratio = np.clip(np.nan_to_num(wanted / own, nan=1) ** _FORMANT_EXPONENT, *_FORMANT_RATIOS)
-    if np.isnan(own):  # With no pitch to move, Praat would only warn.
+    source_hz, wanted = (call(pitch, "Get quantile", 0, 0, 0.5, "Hertz") for pitch in pitches)
+    ratio = np.clip(np.nan_to_num(wanted / source_hz, nan=1) ** _FORMANT_EXPONENT, *_FORMANT_RATIOS)
+    if np.isnan(source_hz):  # With no pitch to move, Praat would only warn.
         return source
     seed_praat(1)
     return (
@@ -75,7 +75,7 @@ def _by_command(source: Floats, target: Floats, command: str) -> Floats:
             said = "\n".join(done.stderr.decode(errors="replace").strip().splitlines()[-3:])
             raise UserError(f"{failure}It exited with {done.returncode}. {said}{remedy}")
         # Seed-VC takes its output for a folder.
-        inside = (own for own in paths["output"].glob("*") if own.suffix.lower() in AUDIO_SUFFIXES)
+        inside = (file for file in paths["output"].glob("*") if file.suffix.lower() in AUDIO_SUFFIXES)
         try:
             audio = Audio.open(next(inside, paths["output"]))
             return at_model_rate(audio.read().mean(axis=1), audio.rate)

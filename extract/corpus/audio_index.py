@@ -84,7 +84,9 @@ class Library:
         """Find a listed path. Recipes write it relative to the listing's folder, or to a parent of that."""
         bases = (listing.parent, self.folder, *listing.parent.absolute().parents, Path())
         spellings = (written, unicodedata.normalize("NFD", written), written.replace("\\", "/"))
-        found = next((base / own for base in bases for own in spellings if os.path.isfile(base / own)), None)  # noqa: PTH113
+        found = next(
+            (base / spelling for base in bases for spelling in spellings if os.path.isfile(base / spelling)), None
+        )  # noqa: PTH113
         if not found and "/" not in spellings[2]:
             found = self.named(written, listing, source)
         return Path(os.path.normpath(found or listing.parent / written))
@@ -103,10 +105,10 @@ class Library:
         names = recording_names(
             [paths[0].with_stem(split_name(paths[0].stem)[0]) if paths[1:] else paths[0] for paths in by_audio]
         )
-        for name, (paths, own) in zip(names, by_audio.items(), strict=True):
+        for name, (paths, of_audio) in zip(names, by_audio.items(), strict=True):
             with self.findings.guard(name):
-                spans = next(filter(None, ((regions or {}).get(n.casefold()) for n in (*own[0].names, name))), ())
-                audio, segments = Tracks.of([Audio.open(path) for path in paths]), _merged(name, own)
+                spans = next(filter(None, ((regions or {}).get(n.casefold()) for n in (*of_audio[0].names, name))), ())
+                audio, segments = Tracks.of([Audio.open(path) for path in paths]), _merged(name, of_audio)
                 sides = [composed(split_name(path.stem)[1]).casefold() for path in paths]
                 if paths[1:] and {segment.speaker.casefold() for segment in segments} <= set(sides):
                     segments = [replace(s, channel=sides.index(s.speaker.casefold())) for s in segments]
@@ -137,14 +139,14 @@ class Library:
 
 
 def _merged(name: str, annotations: list[Annotation]) -> list[Segment]:
-    first, *others = {frozenset(own.segments): own for own in annotations}.values()
-    casts = [{segment.speaker for segment in own.segments} for own in (first, *others)]
+    first, *others = {frozenset(annotation.segments): annotation for annotation in annotations}.values()
+    casts = [{segment.speaker for segment in annotation.segments} for annotation in (first, *others)]
     if others and (any(len(cast) > 1 for cast in casts) or len(set().union(*casts)) < sum(map(len, casts))):
         raise UserError(
             f"{first.path} and {others[0].path} annotate {name} differently. "
             "Remove one, or give the file that you mean as the corpus."
         )
-    return [segment for own in (first, *others) for segment in own.segments]
+    return [segment for annotation in (first, *others) for segment in annotation.segments]
 
 
 def recording_names(files: list[Path]) -> list[str]:
@@ -158,8 +160,8 @@ def recording_names(files: list[Path]) -> list[str]:
 
 def annotations_of(path: Path, by_recording: dict[str, list[Segment]]) -> list[Annotation]:
     """Diarisers often write a placeholder for the recording, and leave its name to the file's own."""
-    own = (composed(path.stem),) * (len(by_recording) == 1)
-    return [Annotation(path, (name, *own), segments) for name, segments in by_recording.items()]
+    file_names = (composed(path.stem),) if len(by_recording) == 1 else ()
+    return [Annotation(path, (name, *file_names), segments) for name, segments in by_recording.items()]
 
 
 def joined_spans(spans: Iterable[tuple[float, float]]) -> Spans:

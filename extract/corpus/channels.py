@@ -31,12 +31,12 @@ def assign_channels(recording: Recording) -> Recording:
     by_speaker = defaultdict(list)
     for segment in recording.segments:
         by_speaker[segment.speaker].append(segment)
-    products = {speaker: _channel_products(recording, own) for speaker, own in by_speaker.items()}
+    products = {speaker: _channel_products(recording, spoken) for speaker, spoken in by_speaker.items()}
     power = {speaker: np.diag(product) for speaker, product in products.items()}
     overall = sum(products.values(), np.zeros((recording.audio.channels,) * 2))
     mixed = defaultdict[str, int](lambda: int(np.diag(overall).argmax()))
 
-    named = {speaker: {segment.channel for segment in own} for speaker, own in by_speaker.items()}
+    named = {speaker: {segment.channel for segment in spoken} for speaker, spoken in by_speaker.items()}
     everyone = set().union(*named.values())
     # One channel for several speakers is a diariser's placeholder, not information.
     if None not in everyone and (len(everyone) > 1 or len(named) == 1):
@@ -67,13 +67,13 @@ def _on_channels(recording: Recording, channel_of: dict[str, int]) -> Recording:
     return replace(recording, segments=tuple(replace(s, channel=channel_of[s.speaker]) for s in recording.segments))
 
 
-def _channel_products(recording: Recording, own: list[Segment]) -> Floats:
+def _channel_products(recording: Recording, spoken: list[Segment]) -> Floats:
     """Return the mean product of each pair of channels while one speaker talks, alone where possible."""
-    others = [segment for segment in recording.segments if segment.speaker != own[0].speaker]
+    others = [segment for segment in recording.segments if segment.speaker != spoken[0].speaker]
     starts = [segment.start for segment in others]
     reach = np.maximum.accumulate([0.0, *(segment.end for segment in others)])
-    alone = [segment for segment in own if reach[bisect_left(starts, segment.end)] <= segment.start]
-    longest = sorted(alone or own, key=lambda segment: segment.start - segment.end)[:_SAMPLED_SEGMENTS]
+    alone = [segment for segment in spoken if reach[bisect_left(starts, segment.end)] <= segment.start]
+    longest = sorted(alone or spoken, key=lambda segment: segment.start - segment.end)[:_SAMPLED_SEGMENTS]
     limit = np.inf if recording.is_clip else _SAMPLED_SECONDS
     samples = np.concatenate([recording.audio.read(s.start, min(s.end, s.start + limit)) for s in longest])
     centred = samples - samples.sum(axis=0, dtype=np.float64) / max(len(samples), 1)

@@ -147,7 +147,8 @@ class Cutter:
         self.findings.decisions.append(
             f"Recordings with a channel per speaker: {len(apart)}. Mixed: {len(recordings) - len(apart)}."
         )
-        annotated, apart = ([r for r in own if not r.sides] for own in (recordings, apart))
+        annotated = [recording for recording in recordings if not recording.sides]
+        apart = [recording for recording in apart if not recording.sides]
         late = annotated if self.settings.snap == "on" else apart if self._runs_late(apart) else []
         snapped = {before.name: after for before, after in self._each(snapping.snap, late, "trimming segments")}
 
@@ -172,10 +173,12 @@ class Cutter:
     def _listed_cuts(self, recordings: list[Recording], decode: bool) -> list[Cut]:
         """Take cuts as they stand. Their listing has no pauses, so extraction finds those with the VAD."""
         cuts: dict[str, Cut] = {}
-        for recording, own in self._each(_with_pauses if decode else attrgetter("given"), recordings, "finding pauses"):
-            for cut in (
-                cut for cut in own if self._speakers.is_wanted(recording, Segment(cut.speaker, 0, 0, cut.channel))
-            ):
+        for recording, listed in self._each(
+            _with_pauses if decode else attrgetter("given"), recordings, "finding pauses"
+        ):
+            for cut in listed:
+                if not self._speakers.is_wanted(recording, Segment(cut.speaker, 0, 0, cut.channel)):
+                    continue
                 name = safe_name(cut.cut)
                 if not name or name in cuts:
                     name = safe_name(timed_label(cut.recording, cut.speaker, cut.turn_end))
@@ -233,7 +236,7 @@ class Cutter:
             ends[candidates[index][0]].append(candidates[index][1])
         sampled = [recording for recording in recordings if recording.name in ends]
         measured = self._each(lambda r: [snapping.lateness(r, end) for end in ends[r.name]], sampled, "checking ends")
-        offsets = [offset for _, own in measured for offset in own]
+        offsets = [offset for _, of_recording in measured for offset in of_recording]
         heard = [offset for offset in offsets if offset is not None]
         if len(heard) <= len(offsets) / 2:
             self.findings.decisions.append("Silero VAD hears too little speech to check the annotated times.")

@@ -28,16 +28,19 @@ def decoded_file(command: str, source: str) -> Decoding:
     try:
         words = list(lexer)
         file, channel = "-", None
-        for stage in (list(own) for is_pipe, own in groupby(words, "|".__eq__) if not is_pipe):
+        for stage in (list(group) for is_pipe, group in groupby(words, "|".__eq__) if not is_pipe):
             program, *arguments = stage
             if PurePath(program).name not in _PROGRAMS or any(
                 re.search(r"^[;&<>()|]+$|[$`]", word) for word in arguments
             ):
                 raise _NotDecodingError
-            own_file, own_channel = _PROGRAMS[PurePath(program).name](arguments)
-            if (own_file == "-") == (file == "-"):  # Only the first stage reads a file, and it must.
+            stage_file, stage_channel = _PROGRAMS[PurePath(program).name](arguments)
+            if (stage_file == "-") == (file == "-"):  # Only the first stage reads a file, and it must.
                 raise _NotDecodingError
-            file, channel = own_file if file == "-" else file, own_channel if channel is None else channel
+            if file == "-":
+                file = stage_file
+            if channel is None:
+                channel = stage_channel
         if file == "-":
             raise _NotDecodingError
     except (_NotDecodingError, ValueError) as error:

@@ -39,6 +39,8 @@ def join_words(words: Iterable[Segment]) -> list[Segment]:
             runs.append([word])
             reach = word.end
     return [
-        replace(run[0], end=max(own.end for own in run), text=" ".join(own.text for own in run), source=run[-1].source)
+        replace(
+            run[0], end=max(word.end for word in run), text=" ".join(word.text for word in run), source=run[-1].source
+        )
         for run in runs
     ]

@@ -14,7 +14,7 @@ _LONGEST_NAME = 120
 
 
 def spread(items: Iterable[Item], speaker_and_name: Callable[[Item], tuple[str, str]]) -> list[Item]:
-    """CutToPrepare items at random, one from each speaker before a second from any."""
+    """Order items at random, one from each speaker before a second from any."""
     taken: dict[str, int] = defaultdict(int)
     ranked: list[tuple[int, int, Item]] = []
     for item in sorted(items, key=lambda item: rng_for("sample", speaker_and_name(item)[1]).random()):

@@ -47,7 +47,7 @@ def read_corpus(path: Path, findings: Findings, settings: ReadSettings | None = 
     """Read a folder, or the one annotation file meant, into recordings in name order."""
     settings = settings or ReadSettings()
     annotated_in = Path(settings.annotations) if settings.annotations else path
-    if absent := next((own for own in (path, annotated_in) if not own.exists()), None):
+    if absent := next((needed for needed in (path, annotated_in) if not needed.exists()), None):
         raise UserError(f"{absent} does not exist. {_EXPECTED}")
     library = Library(path if path.is_dir() else path.parent, findings, settings)
     if path.is_file() and path.suffix.lower() in AUDIO_SUFFIXES:
@@ -69,8 +69,8 @@ def _read(path: Path, library: Library) -> Corpus:
         return kaldi.read_kaldi([path / "wav.scp"], library)
     files = [path] if path.is_file() else _outside_runs(library.files if path == library.folder else files_under(path))
     # RTTM has no words, so for ASR it comes last.
-    formats = sorted(_FORMATS, key=lambda own: library.settings.for_asr and own.name == "RTTM")
-    by_format = {own: [file for file in files if file.name.lower().endswith(own.endings)] for own in formats}
+    formats = sorted(_FORMATS, key=lambda kind: library.settings.for_asr and kind.name == "RTTM")
+    by_format = {kind: [file for file in files if file.name.lower().endswith(kind.endings)] for kind in formats}
     for format_, candidates in by_format.items():
         is_named = path.is_file() and format_.name != "lhotse"
         if not (chosen := [file for file in candidates if is_named or format_.holds_annotation(file)]):
@@ -79,7 +79,7 @@ def _read(path: Path, library: Library) -> Corpus:
         if format_.name == "Kaldi" and chosen[1:] and not are_parts:
             raise UserError(f"{path} holds both {chosen[0].parent} and {chosen[1].parent}. Give the one that you mean.")
         if others := [
-            f.name for f, own in by_format.items() if own and f is not format_ and f.holds_annotation is bool
+            f.name for f, matching in by_format.items() if matching and f is not format_ and f.holds_annotation is bool
         ]:
             library.findings.decisions.append(
                 f"Reading {format_.name}, and not the {' or '.join(others)} files. --annotations overrules this."
@@ -97,12 +97,12 @@ def _read(path: Path, library: Library) -> Corpus:
 def _outside_runs(files: list[Path]) -> list[Path]:
     """A run kept inside the corpus's folder holds tables and JSON that are no annotation."""
     runs = {file.parent.parent for file in files if file.parent.name == CACHE_FOLDER}
-    own = {
+    written = {
         run / name
         for run in runs
         for name in (CACHE_FOLDER, "audit", "parts", "results", "models", "spliced", "manifest.json", "detector.json")
     }
-    return [file for file in files if own.isdisjoint((file, *file.parents))] if own else files
+    return [file for file in files if written.isdisjoint((file, *file.parents))] if written else files
 
 
 def _channels_from_zero(recordings: list[Recording], findings: Findings) -> list[Recording]:

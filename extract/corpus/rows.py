@@ -54,14 +54,14 @@ def read_rows(path: Path, needed: str = "speaker", most: int | None = None) -> t
         records = [(source, record) for source, record in islice(read_json(path), most) if isinstance(record, dict)]
         headings = list(dict.fromkeys(heading for _, record in records for heading in record))
         rows = [
-            {h: "" if own.get(h) is None else str(own[h]).strip() for h in headings} | {SOURCE: source}
-            for source, own in records
+            {h: "" if record.get(h) is None else str(record[h]).strip() for h in headings} | {SOURCE: source}
+            for source, record in records
         ]
         return (headings, rows) if needed in our_columns(headings) else None
 
     text = read_text(path)
     for number, line in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]):
-        for separator in (own for own in _SEPARATORS if own in line):
+        for separator in (mark for mark in _SEPARATORS if mark in line):
             if needed in our_columns(line.split(separator)):
                 return _delimited_rows(path, text, number, separator, most)
     return None

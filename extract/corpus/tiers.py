@@ -26,7 +26,7 @@ _LEVELS = (
     "syllables?|phones?|phonemes?|segments?|kan(-mau)?|mau",
 )
 _LEVEL = re.compile(
-    rf"(?:^|[\s_:@/-]+)(?:{'|'.join(f'(?P<level{n}>{own})' for n, own in enumerate(_LEVELS))})(?:$|[\s_:@/-]+)",
+    rf"(?:^|[\s_:@/-]+)(?:{'|'.join(f'(?P<level{n}>{level})' for n, level in enumerate(_LEVELS))})(?:$|[\s_:@/-]+)",
     re.IGNORECASE,
 )
 _CODES, _CODED_ENTRIES, _CODED_COVERAGE = 6, 12, 0.9
@@ -46,7 +46,9 @@ def speech_segments(path: Path, tiers: list[Tier], library: Library) -> list[Seg
     names, patterns = ", ".join(repr(tier.name) for tier in tiers), library.settings.tiers
     if patterns:
         chosen = [
-            t for t in tiers if any(own in (t.name, t.participant) or fnmatchcase(t.name, own) for own in patterns)
+            t
+            for t in tiers
+            if any(pattern in (t.name, t.participant) or fnmatchcase(t.name, pattern) for pattern in patterns)
         ]
         if not chosen:
             raise UserError(f"{path} has no tier that --tiers names. Choose from {names}.")
@@ -54,9 +56,8 @@ def speech_segments(path: Path, tiers: list[Tier], library: Library) -> list[Seg
         chosen = [t for t in tiers if not t.is_dependent and not _NOT_SPEECH.search(f"{t.name} {t.participant}")]
         if left_out := [tier.name for tier in tiers if tier not in chosen and not tier.is_dependent]:
             decision = f"Tiers that are not speech: {', '.join(left_out)}. --tiers overrules this."
-            library.findings.decisions += [decision] * (
-                not any("Tiers that" in own for own in library.findings.decisions)
-            )
+            if not any("Tiers that" in earlier for earlier in library.findings.decisions):
+                library.findings.decisions.append(decision)
 
     best: dict[str, tuple[int, Tier, list[Segment]]] = {}
     unclear = [] if chosen else ["none of its tiers looks like speech"]

@@ -65,8 +65,10 @@ def build_turns(segments: Iterable[Segment], region_end: float, rules: TurnRules
     heard: dict[int | None, list[Segment]] = defaultdict(list)
     for segment in ordered:
         heard[segment.channel].append(segment)
-    starts = {channel: [segment.start for segment in own] for channel, own in heard.items()}
-    reaches = {channel: list(accumulate((segment.end for segment in own), max)) for channel, own in heard.items()}
+    starts = {channel: [segment.start for segment in on_channel] for channel, on_channel in heard.items()}
+    reaches = {
+        channel: list(accumulate((segment.end for segment in on_channel), max)) for channel, on_channel in heard.items()
+    }
 
     turns = list(_pass_the_floor(_stretches(ordered), rules, math.inf if whole else rules.lapse))
     for turn in turns:
@@ -107,9 +109,12 @@ def _pass_the_floor(stretches: list[Turn], rules: TurnRules, lapse: float) -> It
     def takes_the_floor(other: Turn, holder: Turn) -> bool:
         if other.end <= holder.end + _ROUNDING:
             return False
-        own = starts[holder.speaker]
-        following = bisect_right(own, holder.end)
-        resumes_soon = following < len(own) and own[following] - holder.end <= rules.backchannel_pause + _ROUNDING
+        holder_starts = starts[holder.speaker]
+        following = bisect_right(holder_starts, holder.end)
+        resumes_soon = (
+            following < len(holder_starts)
+            and holder_starts[following] - holder.end <= rules.backchannel_pause + _ROUNDING
+        )
         return not (resumes_soon and other.end - other.start <= rules.backchannel + _ROUNDING)
 
     if not stretches:

@@ -63,7 +63,7 @@ def read_unannotated_corpus(library: Library) -> Corpus:
         Recording(name, audio, (), sides=sides) for name, (audio, sides) in zip(names, calls.values(), strict=False)
     ]
     recordings += _clips(library, clips, names[len(calls) :])
-    kinds = ["calls"] * bool(calls) + ["clips"] * bool(clips)
+    kinds = [kind for kind, found in (("calls", calls), ("clips", clips)) if found]
     return Corpus(f"Unannotated {' and '.join(kinds)}", recordings)
 
 
@@ -95,12 +95,12 @@ def find_segments(recording: Recording) -> Recording:
     audio, levels = recording.audio, _levels(recording.audio)
     if not _has_sides(levels, silent_side_allowed=True):
         raise RecordingError(f"{audio.path} has the same voices on all its channels, and no annotation. {_NEEDS}")
-    own_sound, step = _own_sound(levels), sample_at(_LEVEL_SECONDS, audio.rate)
+    direct_sound, step = _direct_sound(levels), sample_at(_LEVEL_SECONDS, audio.rate)
     spans: list[list[list[float]]] = [[] for _ in recording.sides]
     for start in np.arange(0, audio.duration, _PIECE_SECONDS):
         origin, end = max(start - _CONTEXT_SECONDS, 0), min(start + _PIECE_SECONDS, audio.duration)
         samples = audio.read(origin, end + _CONTEXT_SECONDS)
-        samples *= own_sound[(sample_at(origin, audio.rate) + np.arange(len(samples))) // step]
+        samples *= direct_sound[(sample_at(origin, audio.rate) + np.arange(len(samples))) // step]
         for found, channel in zip(spans, samples.T, strict=True):
             for first, last in (
                 (max(origin + a, start), min(origin + b, end)) for a, b in speech_spans(channel, audio.rate)
@@ -151,12 +151,12 @@ def _has_sides(levels: Floats, silent_side_allowed: bool = False) -> bool:
     return bool(there + back < 2 * _SEPARATE_DB) if has_second_voice else silent_side_allowed
 
 
-def _own_sound(levels: Floats) -> Bools:
+def _direct_sound(levels: Floats) -> Bools:
     """Return (frames, channels): where a channel is louder than the echo of any other could make it."""
-    own = np.ones(levels.shape, dtype=bool)
+    is_direct = np.ones(levels.shape, dtype=bool)
     channels = range(levels.shape[1])
     for source, hearer in ((a, b) for a in channels for b in channels if a != b):
         there, back = _coupling(levels, source, hearer), _coupling(levels, hearer, source)
         if there + back < 2 * _SEPARATE_DB:
-            own[:, hearer] &= levels[:, hearer] > _recent_peak(levels[:, source]) + there + _ECHO_MARGIN_DB
-    return own
+            is_direct[:, hearer] &= levels[:, hearer] > _recent_peak(levels[:, source]) + there + _ECHO_MARGIN_DB
+    return is_direct

@@ -119,7 +119,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     if not (query.is_cpu and query.dtype == torch.bfloat16) or _FEATURES.get("amx_bf16"):
         return functional.scaled_dot_product_attention(query, key, value)
     step = max(_SCORES_AT_ONCE // (query.shape[2] * key.shape[2]), 1)  # Few enough heads to stay in cache.
-    tensors = (own.flatten(0, 1).split(step) for own in (query * query.shape[-1] ** -0.5, key, value))
+    tensors = (tensor.flatten(0, 1).split(step) for tensor in (query * query.shape[-1] ** -0.5, key, value))
     return torch.cat([_attend_heads(*heads) for heads in zip(*tensors, strict=True)]).unflatten(0, query.shape[:2])
 
 

@@ -20,7 +20,7 @@ _PROTOCOL = "See 'Your own encoder' in docs/encoders.md."
 
 
 class Custom:
-    fragile_parts: tuple[str, ...] = ()
+    fragile_submodules: tuple[str, ...] = ()
 
     def __init__(self, source: str, options: Options) -> None:
         self._name, self._encode = f"python:{source}", _build(source, options)
@@ -51,14 +51,14 @@ class Custom:
     def padded_seconds(self, seconds: float) -> float:
         return seconds
 
-    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
+    def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
         return {}
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
         found = [self._call(samples) for samples in batch]
-        if any({layer: frames.shape[1] for layer, frames in own.items()} != self._dims for own in found):
+        if any({layer: frames.shape[1] for layer, frames in of_cut.items()} != self._dims for of_cut in found):
             raise UserError(f"{self._name} must give the same layers and dimensions for every cut. {_PROTOCOL}")
-        return [{layer: own[layer] for layer in layers} for own in found]
+        return [{layer: of_cut[layer] for layer in layers} for of_cut in found]
 
     def reference(self, samples: Floats) -> States:
         return self.states([samples], self.layers)[0]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from turnprobe.extract.encoders.protocol import Options, States, block_parts
+from turnprobe.extract.encoders.protocol import Options, States, block_submodules
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
 MODEL_TYPES = (
@@ -18,7 +18,7 @@ MODEL_TYPES = (
 
 
 class FastConformer:
-    fragile_parts: tuple[str, ...] = ()
+    fragile_submodules: tuple[str, ...] = ()
 
     def __init__(self, model: Any, extractor: Any, options: Options) -> None:
         self.model = getattr(model, "encoder", model)
@@ -47,11 +47,11 @@ class FastConformer:
     def padded_seconds(self, seconds: float) -> float:
         return seconds
 
-    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
+    def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
         if layer == "0":
             return {}
         block = self.model.layers[int(layer) - 1]
-        return block_parts(layer, block.self_attn, block)
+        return block_submodules(layer, block.self_attn, block)
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
         inputs = [self._front_end(samples) for samples in batch]

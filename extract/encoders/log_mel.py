@@ -12,7 +12,7 @@ from turnprobe.extract.frames import Floats, Timing
 
 
 class LogMel:
-    fragile_parts: tuple[str, ...] = ()
+    fragile_submodules: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         self.model: nn.Module = nn.Identity()
@@ -30,7 +30,7 @@ class LogMel:
     def padded_seconds(self, seconds: float) -> float:
         return seconds
 
-    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
+    def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
         return {}
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:

@@ -33,17 +33,19 @@ def measure_lookahead(runner: Runner, speech: Floats) -> dict[str, Lookahead]:
     for times in ([_FIRST_TIME], [*_MORE_TIMES, *_around_stated_times(runner)]):
         changed = [np.concatenate([speech[: sample_at(time)], change]) for time in times]
         original, *others = runner.exact_states([speech, *changed])
-        for layer, own in found.items():
+        for layer, lookahead in found.items():
             for time, states in zip(times, others, strict=True):
                 count = min(len(states[layer]), len(original[layer]))
                 before, after = original[layer][:count], states[layer][:count]
                 still = (after - before).norm(dim=1) <= _MOVED * before.norm(dim=1).mean()
                 earliest = int(np.append(still.cpu().numpy(), False).argmin())
                 reach = time - encoder.timing(layer).centres(earliest + 1)[-1]
-                own.milliseconds = max(own.milliseconds, math.inf if reach > _WHOLE_CUT_SHARE * time else 1000 * reach)
+                lookahead.milliseconds = max(
+                    lookahead.milliseconds, math.inf if reach > _WHOLE_CUT_SHARE * time else 1000 * reach
+                )
                 if (stated := encoder.available_ms(layer, earliest + 1)) is not None:
-                    own.as_stated &= bool(stated[-1] >= 1000 * (sample_at(time) - 1) / SAMPLE_RATE)
-        if all(own.milliseconds == math.inf for own in found.values()):
+                    lookahead.as_stated &= bool(stated[-1] >= 1000 * (sample_at(time) - 1) / SAMPLE_RATE)
+        if all(lookahead.milliseconds == math.inf for lookahead in found.values()):
             break
     return found
 

@@ -1,4 +1,4 @@
-"""Half precision where it is harmless, and float32 in the parts where it is not."""
+"""Half precision where it is harmless, and float32 in the submodules where it is not."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from turnprobe.extract.frames import Floats
 PROMISED_COSINE = 0.999
 # The check sees only a few cuts, so it allows less than the promised 0.001 on average and 0.005 for any cut.
 _MEAN_ERROR, _CUT_ERROR = 0.0005, 0.004
-_MOST_EXACT_PARTS = 6
+_MOST_EXACT_SUBMODULES = 6
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def half_types(device: torch.device) -> list[str]:
 def refine(
     precision: Precision, encoder: Encoder, layers: list[str], cosines_at: Callable[[Precision], Floats]
 ) -> tuple[Precision, float, bool]:
-    """Return parts to float32, where the error jumps most, until every layer is close enough.
+    """Return submodules to float32, where the error jumps most, until every layer is close enough.
 
     `cosines_at` gives (cuts, layers). Return the precision reached, its worst layer's cosine, and whether that
     is good enough.
@@ -79,8 +79,10 @@ def refine(
         jumps = np.diff(worst, prepend=0)
         # An error that builds up slowly began in the front end.
         culprits = [layers[jumps.argmax()], layers[0]][:: 1 if jumps.max() > worst.max() / 2 else -1]
-        untried = [part for layer in culprits for part in encoder.parts(layer) if part not in precision.exact_parts]
-        if good or not untried or len(precision.exact_parts) == _MOST_EXACT_PARTS:
+        untried = [
+            name for layer in culprits for name in encoder.submodules(layer) if name not in precision.exact_parts
+        ]
+        if good or not untried or len(precision.exact_parts) == _MOST_EXACT_SUBMODULES:
             return precision, float(1 - by_layer.max()), bool(good)
         precision = replace(precision, exact_parts=(*precision.exact_parts, untried[0]))
 
@@ -90,16 +92,18 @@ class Caster:
 
     def __init__(self, encoder: Encoder, device: torch.device) -> None:
         self._device = device
-        self._parts = {name: modules for layer in encoder.layers for name, modules in encoder.parts(layer).items()}
+        self._submodules = {
+            name: modules for layer in encoder.layers for name, modules in encoder.submodules(layer).items()
+        }
         self._originals = {
             weight: weight.data
-            for module in self._within(self._parts)
+            for module in self._within(self._submodules)
             if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d)
             for weight in module.parameters(recurse=False)
         }
         self._rerouted: dict[nn.Module, Callable[..., Any]] = {}
         self.precision = Precision()
-        self.can_round = bool(self._parts)
+        self.can_round = bool(self._submodules)
         encoder.model.to(device)
         # cuDNN would otherwise run float32 convolutions with only 10 bits, too few for a reference or a difference.
         torch.backends.cudnn.allow_tf32 = False
@@ -108,13 +112,13 @@ class Caster:
         """`as_library` leaves every layer its own code, for an independent answer."""
         self.release()
         self.precision = precision
-        exact = self._within({name: self._parts[name] for name in precision.exact_parts})
+        exact = self._within({name: self._submodules[name] for name in precision.exact_parts})
         exact_weights = {weight for module in exact for weight in module.parameters(recurse=False)}
         for weight, original in self._originals.items():
             weight.data = original.to(self._device, torch.float32 if weight in exact_weights else self._dtype)
         self._rerouted = {module: partial(self._in_float32, module.forward) for module in exact}
         if not as_library:
-            self._rerouted |= cpu_kernels.packed_forwards(self._within(self._parts))
+            self._rerouted |= cpu_kernels.packed_forwards(self._within(self._submodules))
         for module, forward in self._rerouted.items():
             module.forward = forward
 
@@ -141,5 +145,5 @@ class Caster:
             return forward(*widened, **options)
 
     @staticmethod
-    def _within(parts: dict[str, list[nn.Module]]) -> set[nn.Module]:
-        return {inner for modules in parts.values() for module in modules for inner in module.modules()}
+    def _within(submodules: dict[str, list[nn.Module]]) -> set[nn.Module]:
+        return {inner for modules in submodules.values() for module in modules for inner in module.modules()}

@@ -37,12 +37,12 @@ class Options:
 class Encoder(Protocol):
     """A frozen model that turns 16 kHz audio into named layers.
 
-    One that names `parts` may run in half precision, and on several threads at once.
+    One that names `submodules` may run in half precision, and on several threads at once.
     """
 
     model: nn.Module
     layers: list[str]
-    fragile_parts: tuple[str, ...]  # known to need more digits than bfloat16 has
+    fragile_submodules: tuple[str, ...]  # known to need more digits than bfloat16 has
 
     def dims(self, layer: str) -> int: ...
 
@@ -54,8 +54,8 @@ class Encoder(Protocol):
     def padded_seconds(self, seconds: float) -> float:
         """Return how much audio the model works through for a cut of this length."""
 
-    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
-        """Return the named parts that lead to `layer` from the one before, the most sensitive to rounding first."""
+    def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
+        """Return the named submodules that lead to `layer` from the one before, the most sensitive to rounding first."""
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
         """Return each cut's states, which do not depend on the rest of the batch. Stop at the last layer wanted."""
@@ -71,5 +71,5 @@ def stated_delays(encoder: Encoder, layer: str, grid_frames: int) -> list[int] |
     return None if available is None else timing.delays(available, grid_frames)
 
 
-def block_parts(layer: str, attention: nn.Module, block: nn.Module) -> dict[str, list[nn.Module]]:
+def block_submodules(layer: str, attention: nn.Module, block: nn.Module) -> dict[str, list[nn.Module]]:
     return {f"attention {layer}": [attention], f"block {layer}": [block]}

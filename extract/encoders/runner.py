@@ -23,7 +23,7 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Ints, Timing, frame_at
 from turnprobe.extract.parallel import map_ahead
 
-Job = tuple[int, Floats, float]  # a cut's row, its 16 kHz samples, and its seconds
+CutAudio = tuple[int, Floats, float]  # a cut's row, its 16 kHz samples, and its seconds
 
 _CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 12, 480
 _MOST_CPU_LANES = 8
@@ -49,10 +49,10 @@ class Runner:
         layers: Sequence[str],
         device: torch.device,
         cores: int,
-        form: Storage | None = None,
+        storage: Storage | None = None,
         lanes: int = _MOST_CPU_LANES,
     ) -> None:
-        self.encoder, self.layers, self.device, self._form = encoder, layers, device, form or Storage()
+        self.encoder, self.layers, self.device, self._storage = encoder, layers, device, storage or Storage()
         with memory_explained("The model", device):
             self._caster = Caster(encoder, device)
         on_cpu = device.type == "cpu"
@@ -93,7 +93,7 @@ class Runner:
             return np.array(by_cut)
 
         for dtype in half_types(self.device) if requested == "auto" else {requested} - {"float32"}:
-            fragile = self.encoder.fragile_parts if dtype == "bfloat16" else ()
+            fragile = self.encoder.fragile_submodules if dtype == "bfloat16" else ()
             precision, cosine, good = refine(Precision(dtype, fragile), self.encoder, needed, cosines_at)
             if good or requested != "auto":
                 return precision, cosine
@@ -106,7 +106,7 @@ class Runner:
         return Precision(), cosine
 
     def encode(
-        self, groups: Iterable[list[Job]], wanted: Container[int] | None = None
+        self, groups: Iterable[list[CutAudio]], wanted: Container[int] | None = None
     ) -> Iterator[tuple[int, dict[str, Floats]]]:
         """Yield each cut's row and its layers on the grid. Batches never cross groups.
 
@@ -139,9 +139,9 @@ class Runner:
                 break
         return sample
 
-    def _batches(self, group: list[Job]) -> Iterator[list[Job]]:
+    def _batches(self, group: list[CutAudio]) -> Iterator[list[CutAudio]]:
         """Batch cuts of like length, longest first."""
-        waiting = sorted(group, key=lambda job: -len(job[1]))
+        waiting = sorted(group, key=lambda cut: -len(cut[1]))
         while waiting:
             size = max(int(self._batch_seconds // self._cost(waiting[0][1])), 1)
             yield waiting[:size]
@@ -158,7 +158,7 @@ class Runner:
         with self._caster.running():
             return self.encoder.states(batch, layers)
 
-    def _encode_batch(self, batch: list[Job]) -> list[tuple[int, dict[str, Floats]]]:
+    def _encode_batch(self, batch: list[CutAudio]) -> list[tuple[int, dict[str, Floats]]]:
         try:
             found = self._states([samples for _, samples, _ in batch], self.layers)
         except torch.OutOfMemoryError:
@@ -168,7 +168,10 @@ class Runner:
         if found is None:  # Outside the handler, which would keep the failed pass's memory alive.
             return self._encode_batch(batch[: len(batch) // 2]) + self._encode_batch(batch[len(batch) // 2 :])
         by_layer = self._placed(found, [seconds for _, _, seconds in batch])
-        return [(job[0], {layer: own[place] for layer, own in by_layer.items()}) for place, job in enumerate(batch)]
+        return [
+            (row, {layer: by_cut[place] for layer, by_cut in by_layer.items()})
+            for place, (row, _, _) in enumerate(batch)
+        ]
 
     def _placed(self, found: list[States], seconds: list[float]) -> dict[str, list[Floats]]:
         """Put a whole batch on its grid on the device, and give float16 wherever the values fit it."""
@@ -186,7 +189,9 @@ class Runner:
                 "Extract it again with --precision float32 --overwrite."
             )
         copies = {
-            layer: (frames if self._form.exact or peak > _FLOAT16_MAX else frames.half()).to("cpu", non_blocking=True)
+            layer: (frames if self._storage.exact or peak > _FLOAT16_MAX else frames.half()).to(
+                "cpu", non_blocking=True
+            )
             for (layer, (frames, _)), peak in zip(pooled.items(), peaks, strict=True)
         }
         if self.device.type != "cpu":  # The copies go to pinned memory, and all at once.
@@ -196,17 +201,17 @@ class Runner:
     def _plan(self, timing: Timing, cuts: list[Tensor], seconds: list[float]) -> tuple[Tensor, Tensor, Ints]:
         """Return `Timing.members` for cuts laid end to end, and where each cut but the first begins."""
         plans = [
-            (timing.own_grid(len(cut), own)[:, None], None)
-            if self._form.own_rates
-            else timing.members(len(cut), frame_at(own))
-            for cut, own in zip(cuts, seconds, strict=True)
+            (timing.own_grid(len(cut), length)[:, None], None)
+            if self._storage.own_rates
+            else timing.members(len(cut), frame_at(length))
+            for cut, length in zip(cuts, seconds, strict=True)
         ]
         edges = np.cumsum([0, *(len(members) for members, _ in plans)])
         indices = np.zeros((edges[-1], max(members.shape[1] for members, _ in plans)), np.int64)
         weights, origin = np.zeros(indices.shape, np.float32), 0
         for cut, (members, shares), first in zip(cuts, plans, edges, strict=False):
-            own = np.s_[first : first + len(members), : members.shape[1]]
-            indices[own], weights[own] = origin + members, 1 if shares is None else shares
+            block = np.s_[first : first + len(members), : members.shape[1]]
+            indices[block], weights[block] = origin + members, 1 if shares is None else shares
             origin += len(cut)
         return torch.from_numpy(indices).to(cuts[0].device), torch.from_numpy(weights).to(cuts[0].device), edges[1:-1]
 

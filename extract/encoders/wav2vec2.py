@@ -14,7 +14,7 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
 from turnprobe.extract.encoders import cpu_kernels
-from turnprobe.extract.encoders.protocol import FRONT_END, Options, States, block_parts
+from turnprobe.extract.encoders.protocol import FRONT_END, Options, States, block_submodules
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
 MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "wav2vec2-bert")
@@ -35,7 +35,7 @@ class Wav2Vec2:
         self._extractor = extractor
         self._reads_mel = model.config.model_type == "wav2vec2-bert"
         # Middle layers magnify its rounding in about one cut in fifty, too rarely for the check to meet.
-        self.fragile_parts: tuple[str, ...] = () if self._reads_mel else (FRONT_END,)
+        self.fragile_submodules: tuple[str, ...] = () if self._reads_mel else (FRONT_END,)
         for module in model.modules():
             if parametrize.is_parametrized(module, "weight"):
                 with threadpool_limits(1):  # The weight's norm would round differently for each number of threads.
@@ -60,10 +60,10 @@ class Wav2Vec2:
     def padded_seconds(self, seconds: float) -> float:
         return seconds
 
-    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
+    def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
         if layer != "0":
             block = self.model.encoder.layers[int(layer) - 1]
-            return block_parts(layer, block.self_attn if self._reads_mel else block.attention, block)
+            return block_submodules(layer, block.self_attn if self._reads_mel else block.attention, block)
         if self._reads_mel:
             return {}
         # The second convolution is half of the front end's work, and a twentieth of its rounding error.
@@ -161,7 +161,9 @@ def _first_convolution(layer: Any, patches: Tensor) -> Callable[[slice], Tensor]
         return lambda stretch: layer.activation(norm(functional.linear(patches[stretch], weight, bias)))
     # Each channel's variance over time follows from the patches' small covariance, so the norm folds into the weights.
     centred = patches - patches.mean(dim=0)
-    wide_patches, wide_weight = (own.to("cpu" if own.is_mps else own.device).double() for own in (centred, weight))
+    wide_patches, wide_weight = (
+        tensor.to("cpu" if tensor.is_mps else tensor.device).double() for tensor in (centred, weight)
+    )
     variance = ((wide_weight @ (wide_patches.T @ wide_patches / len(patches))) * wide_weight).sum(dim=1)
     folded = weight * (norm.weight * (variance + norm.eps).rsqrt().to(weight))[:, None]
     if cpu_kernels.is_gelu(layer.activation):

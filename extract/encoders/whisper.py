@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from turnprobe.extract.encoders import cpu_kernels
-from turnprobe.extract.encoders.protocol import FRONT_END, Options, States, block_parts
+from turnprobe.extract.encoders.protocol import FRONT_END, Options, States, block_submodules
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
 
 class Whisper:
-    fragile_parts: tuple[str, ...] = ()
+    fragile_submodules: tuple[str, ...] = ()
 
     def __init__(self, model: Any, extractor: Any, options: Options) -> None:
         self.model = model.encoder
@@ -42,16 +42,16 @@ class Whisper:
             )
         return min(math.ceil(seconds / self._window) * self._window, self._extractor.chunk_length)
 
-    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
+    def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
         if layer == "0":
             return {FRONT_END: [self.model.conv1, self.model.conv2]}
         block = self.model.layers[int(layer) - 1]
-        return block_parts(layer, block.self_attn, block)
+        return block_submodules(layer, block.self_attn, block)
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
-        alike = [list(own) for _, own in groupby(batch, self._padded_samples)]
+        alike = [list(group) for _, group in groupby(batch, self._padded_samples)]
         if len(alike) > 1:
-            return [states for own in alike for states in self.states(own, layers)]
+            return [states for group in alike for states in self.states(group, layers)]
         counts = [self._frame_count(samples) for samples in batch]
         depth = max(map(int, layers))
         convolved = functional.gelu(self.model.conv2(functional.gelu(self.model.conv1(self._log_mel(batch)))))

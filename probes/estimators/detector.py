@@ -83,7 +83,7 @@ def family_logits(family: Sequence[Detector], shared: Floats, blocks: Sequence[F
     """Return (members, frames) for what `fit_family` gave."""
     width = shared.shape[1]
     weights = [member.input_weights.astype(shared.dtype, copy=False) for member in family]
-    projected = np.split(np.hstack([own[:width] for own in weights]).T @ shared.T, len(family))
-    for sums, own, block in zip(projected[1:], weights[1:], blocks, strict=True):
-        sums += own[width:].T @ block.T
+    projected = np.split(np.hstack([member_weights[:width] for member_weights in weights]).T @ shared.T, len(family))
+    for sums, member_weights, block in zip(projected[1:], weights[1:], blocks, strict=True):
+        sums += member_weights[width:].T @ block.T
     return np.stack([member.logits_from(sums.T) for member, sums in zip(family, projected, strict=True)])

@@ -89,12 +89,12 @@ class LogisticProbe(Detector):
         """Fit `signed` beside each block at this detector's `C_`, all from one starting point."""
         if not blocks:
             return []
-        own = np.empty((len(blocks), blocks[0].shape[1], len(signed)), dtype=signed.dtype)
-        for place, block in zip(own, blocks, strict=True):
+        extra_columns = np.empty((len(blocks), blocks[0].shape[1], len(signed)), dtype=signed.dtype)
+        for place, block in zip(extra_columns, blocks, strict=True):
             np.multiply(block.T, signed[:, 0], out=place)
-        first = np.r_[start.intercept_, start.coef_[0, : signed.shape[1] - 1], np.zeros(own.shape[1])]
-        problems = _problems(signed, np.full(len(own), self.C_), own=own)
-        return [self._with(found, self.C_, {}) for found in solve(problems, np.tile(first, (len(own), 1)))]
+        first = np.r_[start.intercept_, start.coef_[0, : signed.shape[1] - 1], np.zeros(extra_columns.shape[1])]
+        problems = _problems(signed, np.full(len(extra_columns), self.C_), extra_columns=extra_columns)
+        return [self._with(found, self.C_, {}) for found in solve(problems, np.tile(first, (len(extra_columns), 1)))]
 
     def _tune(self, signed: Floats, folds: Ints, near: _Tuning | None) -> _Tuning:
         held_out = folds == np.arange(folds.max() + 1)[:, None]
@@ -111,11 +111,11 @@ class LogisticProbe(Detector):
             problems = _problems(signed, np.repeat(10 ** (np.array(steps) / 2), len(held_out)), weights=weights)
             found = solve(problems, np.tile(start, (len(steps), 1)), _GOOD_ENOUGH_TO_COMPARE)
             margins = problems.margins(found).reshape(len(steps), *held_out.shape)
-            for step, own, own_margins in zip(steps, np.split(found, len(steps)), margins, strict=True):
+            for step, solution, step_margins in zip(steps, np.split(found, len(steps)), margins, strict=True):
                 by_fold = [
-                    self._score(m[rows], signed[rows, 0] > 0) for m, rows in zip(own_margins, held_out, strict=True)
+                    self._score(m[rows], signed[rows, 0] > 0) for m, rows in zip(step_margins, held_out, strict=True)
                 ]
-                scores[step], solutions[step] = float(np.mean(by_fold)), own
+                scores[step], solutions[step] = float(np.mean(by_fold)), solution
             for step in steps:
                 if sense * (scores[step] - scores[best]) > _SCORE_TIE:
                     best = step
@@ -126,7 +126,9 @@ class LogisticProbe(Detector):
     def _score(self, margins: Floats, positive: np.ndarray) -> float:
         classes = [margins[rows] for rows in (positive, ~positive) if rows.any()]
         if self.scoring == "bits":
-            return float(np.mean([np.logaddexp(0, -own).mean(dtype=np.float64) for own in classes]) / np.log(2))
+            return float(
+                np.mean([np.logaddexp(0, -of_class).mean(dtype=np.float64) for of_class in classes]) / np.log(2)
+            )
         if len(classes) == 1:
             return 0.5
         negatives = np.sort(-classes[1])
@@ -144,9 +146,9 @@ class LogisticProbe(Detector):
 
 
 def _problems(
-    signed: Floats, inverse_penalties: Floats, own: Floats | None = None, weights: Floats | None = None
+    signed: Floats, inverse_penalties: Floats, extra_columns: Floats | None = None, weights: Floats | None = None
 ) -> Problems:
     count = len(inverse_penalties)
-    own = np.empty((count, 0, len(signed)), dtype=signed.dtype) if own is None else own
+    extra_columns = np.empty((count, 0, len(signed)), dtype=signed.dtype) if extra_columns is None else extra_columns
     weights = np.ones((count, 1), dtype=signed.dtype) if weights is None else weights
-    return Problems(signed, own, weights, 1 / inverse_penalties)
+    return Problems(signed, extra_columns, weights, 1 / inverse_penalties)

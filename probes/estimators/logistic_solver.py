@@ -1,6 +1,6 @@
 """Many L2 logistic regressions at once, on the same rows and mostly the same columns.
 
-Folds are row weights, penalties are numbers and added features are a few own columns, so every problem's gradient
+Folds are row weights, penalties are numbers and added features are a few extra columns, so every problem's gradient
 comes from one matrix product. The method is conjugate gradients, preconditioned by one Hessian that all share.
 """
 
@@ -29,25 +29,25 @@ _LARGEST_MARGIN = 50.0  # beyond it, float32 products become denormal and slow
 class Problems:
     """Each minimises `Σ weight · log(1 + exp(−margin)) + penalty / 2 · ‖coefficients‖²`.
 
-    Rows are already multiplied by their label's sign. Coefficients run: intercept, shared columns, own columns.
+    Rows are already multiplied by their label's sign. Coefficients run: intercept, shared columns, extra columns.
     """
 
     shared: Floats  # (rows, 1 + columns)
-    own: Floats  # (problems, own columns, rows)
+    extra_columns: Floats  # (problems, extra columns, rows)
     weights: Floats  # (problems, rows), or (problems, 1)
     penalties: Floats  # (problems,): 1 / C
 
     def take(self, which: Ints) -> "Problems":
-        return Problems(self.shared, self.own[which], self.weights[which], self.penalties[which])
+        return Problems(self.shared, self.extra_columns[which], self.weights[which], self.penalties[which])
 
     def widened(self) -> "Problems":
         return Problems(*(values.astype(np.float64) for values in vars(self).values()))
 
     def margins(self, coefficients: Floats) -> Floats:
-        shared, own = np.split(coefficients.astype(self.shared.dtype), [self.shared.shape[1]], axis=1)
+        shared, extra = np.split(coefficients.astype(self.shared.dtype), [self.shared.shape[1]], axis=1)
         margins = shared @ self.shared.T
-        if own.size:
-            margins += (own[:, None] @ self.own)[:, 0]
+        if extra.size:
+            margins += (extra[:, None] @ self.extra_columns)[:, 0]
         return margins
 
     def pull(self, coefficients: Floats) -> Floats:
@@ -57,7 +57,9 @@ class Problems:
         return pull
 
     def gradient(self, coefficients: Floats, errors: Floats) -> Floats:
-        return self.pull(coefficients) - np.hstack([errors @ self.shared, (self.own @ errors[..., None])[..., 0]])
+        return self.pull(coefficients) - np.hstack(
+            [errors @ self.shared, (self.extra_columns @ errors[..., None])[..., 0]]
+        )
 
 
 def signed_rows(features: Floats, signs: Floats) -> Floats:
@@ -169,16 +171,16 @@ def _line_search(
 
 
 class _Preconditioner:
-    """The inverse Hessian at one typical curvature. Own columns join it through their Schur complement."""
+    """The inverse Hessian at one typical curvature. Extra columns join it through their Schur complement."""
 
     def __init__(self, problems: Problems, curvature: Floats, numbers: Ints | None = None) -> None:
         self._curvature, self._uses = curvature, 0
         self._numbers = np.arange(len(problems.penalties)) if numbers is None else numbers
-        rows, roots = _important_rows(curvature, problems.shared.shape[1] + problems.own.shape[1])
+        rows, roots = _important_rows(curvature, problems.shared.shape[1] + problems.extra_columns.shape[1])
         shared = problems.shared[rows]
         shared *= roots[:, None]
-        own = problems.own[:, :, rows] * roots
-        count, width, _ = own.shape
+        extra = problems.extra_columns[:, :, rows] * roots
+        count, width, _ = extra.shape
         gram = (shared.T @ shared).astype(np.float64)
         rounding = float(np.finfo(shared.dtype).eps)
 
@@ -188,11 +190,11 @@ class _Preconditioner:
             diagonal = np.r_[0, np.full(len(gram) - 1, penalty)] + rounding * len(gram) * np.diag(gram) + 1e-30
             self._factors.append(linalg.cho_factor(gram + np.diag(diagonal), overwrite_a=True, check_finite=False))
 
-        self._cross = (own.reshape(-1, len(rows)) @ shared).reshape(count, width, len(gram)).astype(np.float64)
+        self._cross = (extra.reshape(-1, len(rows)) @ shared).reshape(count, width, len(gram)).astype(np.float64)
         self._solved_cross = self._solve_shared(self._cross, self._factor_of)
-        own_gram = (own @ own.mT).astype(np.float64)
-        own_gram += np.eye(width) * (problems.penalties[:, None, None] + rounding * len(gram) * own_gram)
-        self._schur_inverse = np.linalg.inv(own_gram - self._solved_cross @ self._cross.mT)
+        extra_gram = (extra @ extra.mT).astype(np.float64)
+        extra_gram += np.eye(width) * (problems.penalties[:, None, None] + rounding * len(gram) * extra_gram)
+        self._schur_inverse = np.linalg.inv(extra_gram - self._solved_cross @ self._cross.mT)
 
     def is_stale(self, curvature: Floats) -> bool:
         drift = np.abs(curvature - self._curvature).sum() / self._curvature.sum()
@@ -201,17 +203,17 @@ class _Preconditioner:
     def apply(self, gradient: Floats, numbers: Ints) -> Floats:
         self._uses += 1
         places = np.searchsorted(self._numbers, numbers)
-        shared, own = np.split(gradient[:, None], [self._cross.shape[2]], axis=2)
+        shared, extra = np.split(gradient[:, None], [self._cross.shape[2]], axis=2)
         shared = self._solve_shared(shared, self._factor_of[places])
-        own = (own - shared @ self._cross[places].mT) @ self._schur_inverse[places]
-        return np.concatenate([shared - own @ self._solved_cross[places], own], axis=2)[:, 0]
+        extra = (extra - shared @ self._cross[places].mT) @ self._schur_inverse[places]
+        return np.concatenate([shared - extra @ self._solved_cross[places], extra], axis=2)[:, 0]
 
     def _solve_shared(self, vectors: Floats, factor_of: Ints) -> Floats:
         solved = np.empty_like(vectors)
         for number in np.unique(factor_of) if vectors.size else ():
-            own = vectors[factor_of == number]
-            flat = linalg.cho_solve(self._factors[number], own.reshape(-1, own.shape[2]).T, check_finite=False)
-            solved[factor_of == number] = flat.T.reshape(own.shape)
+            chosen = vectors[factor_of == number]
+            flat = linalg.cho_solve(self._factors[number], chosen.reshape(-1, chosen.shape[2]).T, check_finite=False)
+            solved[factor_of == number] = flat.T.reshape(chosen.shape)
         return solved
 
 

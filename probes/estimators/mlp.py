@@ -30,13 +30,15 @@ class _NetworkSettings(BaseEstimator):
         self.learning_rate = learning_rate
         self.random_state = random_state
 
-    def _train(self, shared: Floats, own: Floats, targets: Floats, loss: Loss, folds: Ints) -> list[Network]:
+    def _train(self, shared: Floats, extra_columns: Floats, targets: Floats, loss: Loss, folds: Ints) -> list[Network]:
         if not folds.any():
             raise ValueError("Early stopping holds some rows out, which 1 sample of each kind does not allow.")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         # Adam moves every weight alike, so a wide input moves a unit further in each step.
         rate = self.learning_rate * min(1.0, (128 / shared.shape[1]) ** 0.5)
-        return Trainer(shared, own, targets, loss, self.units, self.alpha).train(folds == folds.max(), rate, rng)
+        return Trainer(shared, extra_columns, targets, loss, self.units, self.alpha).train(
+            folds == folds.max(), rate, rng
+        )
 
 
 class MLPProbe(Detector, _NetworkSettings):
@@ -62,9 +64,9 @@ class MLPProbe(Detector, _NetworkSettings):
         return self.network_.finish(projected)[:, 0]
 
     def fit_family(self, shared: Floats, blocks: Sequence[Floats], labels: Ints, groups: Ints | None) -> list[Self]:
-        own = np.stack([np.zeros_like(blocks[0] if blocks else shared[:, :0]), *blocks])
+        extra_columns = np.stack([np.zeros_like(blocks[0] if blocks else shared[:, :0]), *blocks])
         folds = fold_numbers(len(labels), groups, _HELD_OUT_ONE_IN, labels)
-        alone, *others = self._train(shared, own, labels[:, None].astype(shared.dtype), cross_entropy, folds)
+        alone, *others = self._train(shared, extra_columns, labels[:, None].astype(shared.dtype), cross_entropy, folds)
         alone = replace(alone, input_weights=alone.input_weights[: shared.shape[1]])
         return [self._fitted_copy(len(network.input_weights), network_=network) for network in (alone, *others)]
 

@@ -41,22 +41,28 @@ def squared_error(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
 
 
 class Trainer:
-    """Adam with an L2 penalty. Each network reads `shared` (rows, columns) and its own `own[i]` (rows, columns).
+    """Adam with an L2 penalty. Each network reads `shared` (rows, columns) and its `extra_columns[i]` (rows, columns).
 
-    All start from the same weights, with zeros on their own columns, and none affects another. Each check scores
+    All start from the same weights, with zeros on their extra columns, and none affects another. Each check scores
     the weights averaged since the last one, which takes most of the luck out of where a run stops.
     """
 
-    def __init__(self, shared: Floats, own: Floats, targets: Floats, loss: Loss, units: int, alpha: float) -> None:
-        self._shared, self._own, self._targets = shared, own, np.ascontiguousarray(targets.T, dtype=shared.dtype)
+    def __init__(
+        self, shared: Floats, extra_columns: Floats, targets: Floats, loss: Loss, units: int, alpha: float
+    ) -> None:
+        self._shared, self._extra_columns, self._targets = (
+            shared,
+            extra_columns,
+            np.ascontiguousarray(targets.T, dtype=shared.dtype),
+        )
         self._loss, self._units, self._alpha = loss, units, alpha
-        self._active = np.arange(len(own))
+        self._active = np.arange(len(extra_columns))
 
     def train(self, held_out: Bools, learning_rate: float, rng: Generator) -> list[Network]:
         weights = self._first_weights(rng)
         moments = [[np.zeros_like(w) for w in weights] for _ in range(2)]
-        best, best_loss = [w.copy() for w in weights], np.full(len(self._own), np.inf)
-        waited = np.zeros(len(self._own), dtype=int)
+        best, best_loss = [w.copy() for w in weights], np.full(len(self._extra_columns), np.inf)
+        waited = np.zeros(len(self._extra_columns), dtype=int)
         batches = _batches(np.flatnonzero(~held_out), rng)
         validation = np.array_split(np.flatnonzero(held_out), -(-held_out.sum() // (4 * _BATCH_ROWS)))
 
@@ -83,43 +89,43 @@ class Trainer:
             weights, *moments = ([tensor[going] for tensor in tensors] for tensors in (weights, *moments))
 
         return [
-            Network(np.hstack([shared, own]).T, hidden_bias[:, 0], output.T, output_bias[:, 0])
-            for shared, own, hidden_bias, output, output_bias in zip(*best, strict=True)
+            Network(np.hstack([shared, extra]).T, hidden_bias[:, 0], output.T, output_bias[:, 0])
+            for shared, extra, hidden_bias, output, output_bias in zip(*best, strict=True)
         ]
 
     def _first_weights(self, rng: Generator) -> list[Floats]:
         columns, outputs = self._shared.shape[1], len(self._targets)
         single = [
             rng.normal(0, 0.5 / np.sqrt(columns), (self._units, columns)),
-            np.zeros((self._units, self._own.shape[2])),
+            np.zeros((self._units, self._extra_columns.shape[2])),
             np.zeros((self._units, 1)),
             rng.normal(0, 1 / np.sqrt(self._units), (outputs, self._units)),
             np.zeros((outputs, 1)),
         ]
-        return [np.repeat(w[None], len(self._own), axis=0).astype(self._shared.dtype) for w in single]
+        return [np.repeat(w[None], len(self._extra_columns), axis=0).astype(self._shared.dtype) for w in single]
 
     def _forward(self, weights: list[Floats], rows: Ints) -> tuple[Floats, Floats, Floats, Floats]:
-        on_shared, on_own, hidden_bias, output, output_bias = weights
-        shared, own = self._shared[rows], self._own[self._active[:, None], rows]
-        hidden = (on_shared.reshape(-1, shared.shape[1]) @ shared.T).reshape(len(own), self._units, -1)
-        hidden += on_own @ own.mT
+        on_shared, on_extra, hidden_bias, output, output_bias = weights
+        shared, extra = self._shared[rows], self._extra_columns[self._active[:, None], rows]
+        hidden = (on_shared.reshape(-1, shared.shape[1]) @ shared.T).reshape(len(extra), self._units, -1)
+        hidden += on_extra @ extra.mT
         hidden += hidden_bias
         np.maximum(hidden, 0, out=hidden)
-        return shared, own, hidden, output @ hidden + output_bias
+        return shared, extra, hidden, output @ hidden + output_bias
 
     def _summed_loss(self, weights: list[Floats], rows: Ints) -> Floats:
         losses, _ = self._loss(self._forward(weights, rows)[3], self._targets[:, rows])
         return losses.mean(axis=1).sum(axis=1, dtype=np.float64)
 
     def _gradients(self, weights: list[Floats], rows: Ints) -> list[Floats]:
-        on_shared, on_own, _, output, _ = weights
-        shared, own, hidden, outputs = self._forward(weights, rows)
+        on_shared, on_extra, _, output, _ = weights
+        shared, extra, hidden, outputs = self._forward(weights, rows)
         errors = self._loss(outputs, self._targets[:, rows])[1] / len(rows)
         hidden_gradient = output.mT * errors if len(self._targets) == 1 else output.mT @ errors
         hidden_gradient *= hidden > 0
         return [
             (hidden_gradient.reshape(-1, len(rows)) @ shared).reshape(on_shared.shape) + self._alpha * on_shared,
-            hidden_gradient @ own + self._alpha * on_own,
+            hidden_gradient @ extra + self._alpha * on_extra,
             hidden_gradient @ np.ones((len(rows), 1), dtype=hidden_gradient.dtype),
             errors @ hidden.mT + self._alpha * output,
             errors.sum(axis=2, keepdims=True),

@@ -78,15 +78,15 @@ def _held_out_errors(
     # The other folds' mean is minus this fold's sum over their count. As one more row, it re-centres their sums.
     extra_features, extra_targets = (v.sum(axis=0, keepdims=True) / kept**0.5 for v in (features, targets))
     removed = np.vstack([features, extra_features])
-    own_gram = removed.T @ removed
-    np.subtract(gram, own_gram, out=own_gram)
-    own_products = products - removed.T @ np.vstack([targets, extra_targets])
+    fold_gram = removed.T @ removed
+    np.subtract(gram, fold_gram, out=fold_gram)
+    fold_products = products - removed.T @ np.vstack([targets, extra_targets])
     features += extra_features / kept**0.5
     targets += extra_targets / kept**0.5
     errors = np.full((len(alphas), targets.shape[1]), np.inf)
     for row, alpha in enumerate(alphas):
         with suppress(linalg.LinAlgError):  # A penalty lost in rounding cannot be chosen.
-            errors[row] = np.square(features @ _solve(own_gram, own_products, alpha) - targets).sum(axis=0)
+            errors[row] = np.square(features @ _solve(fold_gram, fold_products, alpha) - targets).sum(axis=0)
     return errors
 
 

@@ -12,7 +12,8 @@ def auc_by_depth(results: Results, added: str, reading: str) -> Drawing:
     rows = where(with_main_detector(results.main_rows(added, reading)), metric="auc")
     layers = layers_of(rows)
     value, low, high = (
-        {name: own[column].to_numpy() for name, own in rows.groupby("quantity")} for column in ("value", "low", "high")
+        {name: of_quantity[column].to_numpy() for name, of_quantity in rows.groupby("quantity")}
+        for column in ("value", "low", "high")
     )
     places = np.arange(len(layers))
     figure = style.new_figure(5.2)
@@ -52,10 +53,10 @@ def bits_by_depth(results: Results, added: str, reading: str) -> Drawing:
     figure = style.new_figure(5.8)
     grid = figure.subplots(2, len(detectors), sharex=True, sharey="row", squeeze=False)
     for (top, bottom), detector in zip(grid.T, detectors, strict=True):
-        own = where(rows, detector=detector)
-        style.draw_by_depth(top, results, where(own, quantity="gain"))
-        style.draw_by_depth(top, results, where(own, quantity="gain_shifted"), dashed=True)
-        style.draw_by_depth(bottom, results, where(own, quantity="gain_corrected"))
+        of_detector = where(rows, detector=detector)
+        style.draw_by_depth(top, results, where(of_detector, quantity="gain"))
+        style.draw_by_depth(top, results, where(of_detector, quantity="gain_shifted"), dashed=True)
+        style.draw_by_depth(bottom, results, where(of_detector, quantity="gain_corrected"))
         top.set_title(f"{DETECTOR_NAMES[detector]} detector")
         style.label_depths(bottom, results, rows)
         for axes in (top, bottom):
@@ -81,12 +82,12 @@ def gain_by_group(results: Results) -> Drawing | None:
     columns = min(len(groups), 3)
     lines = -(-len(groups) // columns)
     figure = style.new_figure(0.6 + 2.6 * lines)
-    for number, ((by, group), own) in enumerate(groups, start=1):
+    for number, ((by, group), of_group) in enumerate(groups, start=1):
         axes = figure.add_subplot(lines, columns, number, sharey=figure.axes[0] if number > 1 else None)
-        style.draw_by_depth(axes, results, own)
+        style.draw_by_depth(axes, results, of_group)
         style.label_depths(axes, results, rows)
         axes.axhline(0, color=style.GREY, lw=0.8, zorder=0)
-        axes.set_title(f"{by}: {group} ({own['speakers'].iloc[0]} speakers)")
+        axes.set_title(f"{by}: {group} ({of_group['speakers'].iloc[0]} speakers)")
     figure.supylabel("corrected gain (bits per frame)", fontsize="medium")
     style.legend(figure, results, rows)
     caption = f"Each panel is the {reading} curve of one group; where their bands part, the groups differ."

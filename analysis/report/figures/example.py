@@ -30,10 +30,10 @@ def example_cut(results: Results) -> Drawing | None:
     for encoder, layer in dict.fromkeys([layers[0], best if best in layers else layers[-1]]):
         colour = style.VERMILION if encoder == RAW_INPUT else style.BLUE
         for name, line, suffix in (("alone", "--", "alone"), ("joint", "-", f"with {added}")):
-            own = where(predictions, encoder=encoder, layer=layer, input=name).set_index("frame")["probability"]
-            own = own.reindex(np.arange(own.index.max() + 1))
+            probability = where(predictions, encoder=encoder, layer=layer, input=name).set_index("frame")["probability"]
+            probability = probability.reindex(np.arange(probability.index.max() + 1))
             label = f"{layer_name(encoder, layer)} {suffix}"
-            output.plot((own.index + 0.5) / FRAME_RATE, own, line, color=colour, lw=1.3, label=label)
+            output.plot((probability.index + 0.5) / FRAME_RATE, probability, line, color=colour, lw=1.3, label=label)
     output.set(ylabel="P(turn end)", xlabel="seconds since the cut began", ylim=(-0.03, 1.03), xlim=(0, time.max()))
 
     for axes in figure.axes:
@@ -41,8 +41,8 @@ def example_cut(results: Results) -> Drawing | None:
         for value, text, colour in ((1, "positive", "#D5ECFA"), (-1, "dropped", "#E8E8E8")):
             edges = np.flatnonzero(np.diff(outline["label"] == value, prepend=False, append=False)) * 2 * time.iloc[0]
             for number, (start, end) in enumerate(edges.reshape(-1, 2)):
-                axes.axvspan(start, end, color=colour, lw=0, zorder=0, label=text * (named and not number))
-        axes.axvline(outline["turn_end"].iloc[0], color=style.INK, ls=":", lw=1.2, label="turn end" * named)
+                axes.axvspan(start, end, color=colour, lw=0, zorder=0, label=text if named and number == 0 else "")
+        axes.axvline(outline["turn_end"].iloc[0], color=style.INK, ls=":", lw=1.2, label="turn end" if named else "")
     figure.legend(loc="outside upper center", ncols=4)
     return Drawing(
         "example",

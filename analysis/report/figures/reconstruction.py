@@ -34,8 +34,8 @@ def r2_by_depth(results: Results) -> Drawing | None:
     titles = {"median": "median of the 41 features", "broadband_energy": "broadband energy (control)"}
     for axes, (feature, title) in zip(panels, titles.items(), strict=True):
         for regressor in ("ridge", "mlp"):
-            own = where(rows, feature=feature, regressor=regressor)
-            style.draw_by_depth(axes, results, own, "r2", dashed=regressor == "mlp")
+            of_feature = where(rows, feature=feature, regressor=regressor)
+            style.draw_by_depth(axes, results, of_feature, "r2", dashed=regressor == "mlp")
         style.label_depths(axes, results, rows)
         axes.set_title(title)
         axes.grid(axis="y", alpha=0.25)
@@ -72,8 +72,8 @@ def feature_scatter(results: Results, added: str, reading: str) -> Drawing | Non
     figure = style.new_figure(3.9 * -(-len(layers) // columns))
     for number, (encoder, layer) in enumerate(layers, start=1):
         axes = figure.add_subplot(-(-len(layers) // columns), columns, number)
-        own = where(scan, encoder=encoder, layer=layer)
-        gains = where(own, quantity="gain_corrected").set_index("feature")
+        of_layer = where(scan, encoder=encoder, layer=layer)
+        gains = where(of_layer, quantity="gain_corrected").set_index("feature")
         held = _main_window(results)
         held = where(held, encoder=encoder, layer=layer, regressor="ridge") if len(held) else held
         if len(held) and added.partition("/")[0] == "prosody":
@@ -84,7 +84,7 @@ def feature_scatter(results: Results, added: str, reading: str) -> Drawing | Non
         else:
             gains = gains.assign(x=np.arange(len(gains)))
             axes.set_xlabel("feature number")
-        useful = gains.index.isin(useful_features(own))
+        useful = gains.index.isin(useful_features(of_layer))
         axes.vlines(gains["x"], gains["low"], gains["high"], color=style.GREY, lw=0.6, alpha=0.6)
         axes.plot("x", "value", "o", data=gains[~useful], color=style.BLUE, mfc="white", label="not shown to be useful")
         axes.plot("x", "value", "D", data=gains[useful], color=style.VERMILION, label="useful")

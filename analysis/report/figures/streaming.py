@@ -89,10 +89,15 @@ def endpoint_tradeoff(results: Results) -> Drawing | None:
     for number, stream in enumerate(streams, start=1):
         axes = figure.add_subplot(-(-len(streams) // columns), columns, number)
         for system, look in zip(("silence", "prosody", stream, f"{stream}+prosody"), looks.values(), strict=True):
-            own = where(rows, system=system).sort_values("latency_ms")
-            axes.plot(own["latency_ms"], 100 * own["false_cutoffs"], ms=3.5, **look)
+            tradeoff = where(rows, system=system).sort_values("latency_ms")
+            axes.plot(tradeoff["latency_ms"], 100 * tradeoff["false_cutoffs"], ms=3.5, **look)
             axes.fill_between(
-                own["latency_ms"], 100 * own["low"], 100 * own["high"], color=look["color"], alpha=0.12, lw=0
+                tradeoff["latency_ms"],
+                100 * tradeoff["low"],
+                100 * tradeoff["high"],
+                color=look["color"],
+                alpha=0.12,
+                lw=0,
             )
         axes.set(
             title=stream, xlabel="mean latency (ms)", ylabel="false cut-offs (% of mid-turn pauses)", ylim=(0, 101)

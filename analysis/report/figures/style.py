@@ -67,17 +67,22 @@ def drawn_encoders(rows: pd.DataFrame) -> list[str]:
 def draw_by_depth(
     axes: Axes, results: Results, rows: pd.DataFrame, value: str = "value", dashed: bool = False, band: bool = True
 ) -> None:
-    for encoder, own in series(results, rows):
+    for encoder, of_encoder in series(results, rows):
         look: dict[str, Any] = look_of(results, encoder) | (
             {"linestyle": "--", "markerfacecolor": "white"} if dashed else {}
         )
-        axes.plot(own["depth"], own[value], **look)
-        if band and len(own) > 1:
+        axes.plot(of_encoder["depth"], of_encoder[value], **look)
+        if band and len(of_encoder) > 1:
             axes.fill_between(
-                own["depth"], own["low"], own["high"], color=look["color"], alpha=0.1 if dashed else 0.2, lw=0
+                of_encoder["depth"],
+                of_encoder["low"],
+                of_encoder["high"],
+                color=look["color"],
+                alpha=0.1 if dashed else 0.2,
+                lw=0,
             )
         elif band:
-            axes.vlines(own["depth"], own["low"], own["high"], color=look["color"], alpha=0.4)
+            axes.vlines(of_encoder["depth"], of_encoder["low"], of_encoder["high"], color=look["color"], alpha=0.4)
 
 
 def label_depths(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
@@ -109,9 +114,9 @@ def label_layers(axes: Axes, layers: list[Layer], axis: str = "x", panels: int =
         along.set_tick_params(labelsize=6)
     encoders = list(dict.fromkeys(encoder for encoder, _ in layers))
     places = [[place for place, (owner, _) in enumerate(layers) if owner == encoder] for encoder in encoders]
-    along.set_ticks([sum(own) / len(own) + 1e-3 for own in places], encoders, minor=True)
+    along.set_ticks([sum(positions) / len(positions) + 1e-3 for positions in places], encoders, minor=True)
     along.remove_overlapping_locs = False
     along.set_tick_params(which="minor", length=0, pad=17)
-    for text, own in zip(along.get_minorticklabels(), places, strict=True):
-        if axis == "x" and len(own) * 80 < len(text.get_text()) * len(layers) * panels:
+    for text, positions in zip(along.get_minorticklabels(), places, strict=True):
+        if axis == "x" and len(positions) * 80 < len(text.get_text()) * len(layers) * panels:
             text.set_rotation(90)

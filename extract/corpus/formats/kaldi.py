@@ -19,9 +19,9 @@ def read_kaldi(paths: list[Path], library: Library) -> Corpus:
     entries: list[Entry] = []
     splits: dict[str, str] = {}
     for listing in paths:
-        entries += (own := _read_folder(listing, library))
+        entries += (in_folder := _read_folder(listing, library))
         if paths[1:]:
-            splits |= {s.source: parse_split(listing.parent.name, str(listing)) for e in own for s in e.segments}
+            splits |= {s.source: parse_split(listing.parent.name, str(listing)) for e in in_folder for s in e.segments}
     files = {entry.name: entry.files for entry in entries}
     if twice := next((entry for entry in entries if files[entry.name] != entry.files), None):
         raise UserError(f"{twice.name} names both {twice.files[0]} and {files[twice.name][0]}. Rename one.")

@@ -30,7 +30,7 @@ def read_lhotse(paths: list[Path], library: Library) -> Corpus:
     if len(paths) == 1:  # One of a pair brings the other.
         other = re.sub(
             "recordings|supervisions",
-            lambda own: "supervisions" if own[0] == "recordings" else "recordings",
+            lambda match: "supervisions" if match[0] == "recordings" else "recordings",
             paths[0].name,
         )
         paths = list(dict.fromkeys(path for path in (paths[0], paths[0].with_name(other)) if path.is_file()))
@@ -38,7 +38,7 @@ def read_lhotse(paths: list[Path], library: Library) -> Corpus:
     supervisions = [(source, item, 0.0) for source, item, _ in items if "recording_id" in item]
     recordings = {str(item.get("id")): (source, item, path) for source, item, path in items if "sources" in item}
     regions = []
-    for source, cut, path in (own for own in items if not supervisions and "sources" not in own[1]):
+    for source, cut, path in (listed for listed in items if not supervisions and "sources" not in listed[1]):
         with _fields_of(source):
             if "recording" not in cut:
                 raise UserError(
@@ -47,9 +47,9 @@ def read_lhotse(paths: list[Path], library: Library) -> Corpus:
             recordings[name := str(cut["recording"]["id"])] = source, cut["recording"], path
             start = parse_seconds(cut["start"], source)
             regions.append((name, start, start + parse_seconds(cut["duration"], source), source, cut["supervisions"]))
-    for name, start, _, source, own in regions:
+    for name, start, _, source, in_cut in regions:
         with _fields_of(source):
-            supervisions += [(source, item | {"recording_id": name}, start) for item in own]
+            supervisions += [(source, item | {"recording_id": name}, start) for item in in_cut]
     if not supervisions:
         raise UserError(f"{paths[0]} has no supervisions beside it. Put the supervisions manifest in its folder.")
 
@@ -67,8 +67,10 @@ def read_lhotse(paths: list[Path], library: Library) -> Corpus:
 
 
 def _items(path: Path) -> Iterator[Item]:
-    found = ((source, item) for source, own in read_json(path) for item in (own if isinstance(own, list) else [own]))
-    return ((source, item, path) for source, item in found if isinstance(item, dict))
+    for source, document in read_json(path):
+        for item in document if isinstance(document, list) else [document]:
+            if isinstance(item, dict):
+                yield source, item, path
 
 
 @contextmanager
@@ -84,17 +86,21 @@ def _fields_of(source: str) -> Iterator[None]:
 def _entry(name: str, source: str, recording: dict[str, Any], path: Path, library: Library) -> tuple[Entry, list[int]]:
     """Return the entry, and lhotse's number for each of its channels."""
     with _fields_of(source):
-        if changes := [own["name"] for own in recording.get("transforms") or () if own["name"] != "Resample"]:
+        if changes := [
+            transform["name"] for transform in recording.get("transforms") or () if transform["name"] != "Resample"
+        ]:
             raise RecordingError(f"{source}: {name} is altered by {changes[0]}. Give the manifests from before that.")
         places: dict[int, tuple[Path, int]] = {}
-        for own in recording["sources"]:
-            if own["type"] not in ("file", "command"):
+        for origin in recording["sources"]:
+            if origin["type"] not in ("file", "command"):
                 raise RecordingError(
-                    f"{source}: the audio of {name} is a {own['type']}. Save it to a file, and list that."
+                    f"{source}: the audio of {name} is a {origin['type']}. Save it to a file, and list that."
                 )
-            file, picked = decoded_file(own["source"], source) if own["type"] == "command" else (own["source"], None)
+            file, picked = (
+                decoded_file(origin["source"], source) if origin["type"] == "command" else (origin["source"], None)
+            )
             found = library.listed(file, path, source)
-            places |= {number: (found, place + (picked or 0)) for place, number in enumerate(own["channels"])}
+            places |= {number: (found, place + (picked or 0)) for place, number in enumerate(origin["channels"])}
         files = tuple(dict.fromkeys(file for file, _ in places.values()))
         if len(places) == 1:
             return Entry(name, files, picked), []

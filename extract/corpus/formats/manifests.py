@@ -25,21 +25,21 @@ def recordings_of(entries: list[Entry], library: Library) -> list[Recording]:
     by_audio = defaultdict(list)
     for entry in entries:
         by_audio[entry.files, None if entry.picked is not None else entry.name].append(entry)
-    shared = [files[0] for (files, _), own in by_audio.items() if own[1:]]
+    shared = [files[0] for (files, _), sharing in by_audio.items() if sharing[1:]]
     file_names = dict(zip(shared, recording_names(shared), strict=True))
 
     recordings = []
-    for (files, _), own in by_audio.items():
-        name = file_names[files[0]] if own[1:] else own[0].name
+    for (files, _), sharing in by_audio.items():
+        name = file_names[files[0]] if sharing[1:] else sharing[0].name
         with library.findings.guard(name):
             audio = Tracks.of([Audio.open(path) for path in files])
-            segments = [s if e.picked is None else replace(s, channel=e.picked) for e in own for s in e.segments]
+            segments = [s if e.picked is None else replace(s, channel=e.picked) for e in sharing for s in e.segments]
             is_whole = [
                 max(s.start, abs(audio.duration - s.end)) < _WHOLE_FILE_SECONDS or (s.start, s.end) == (0, -1)
                 for s in segments
             ]
-            if all(is_whole) and len(segments) == len(own):
-                names = (entry.name for entry in own)
+            if all(is_whole) and len(segments) == len(sharing):
+                names = (entry.name for entry in sharing)
                 recordings += [
                     clip_recording(n, audio, s.speaker, s.channel, s.text, s.source)
                     for n, s in zip(names, segments, strict=True)
@@ -51,6 +51,6 @@ def recordings_of(entries: list[Entry], library: Library) -> list[Recording]:
                     if not s.text or library.is_speech(s.text)
                 ]
                 recordings.append(
-                    annotated_recording(name, audio, spoken, joined_spans([r for e in own for r in e.regions]))
+                    annotated_recording(name, audio, spoken, joined_spans([r for e in sharing for r in e.regions]))
                 )
     return recordings

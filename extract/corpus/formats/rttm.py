@@ -17,12 +17,14 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?\*?", re.IGNORECASE)
 
 def read_rttm(paths: list[Path], library: Library) -> Corpus:
     nearby = dict.fromkeys(
-        [*library.files, *(own for folder in {path.parent for path in paths} for own in folder.iterdir())]
+        [*library.files, *(file for folder in {path.parent for path in paths} for file in folder.iterdir())]
     )
     regions = _read_regions(
         [path for path in nearby if path.suffix.lower() == ".uem" and not path.name.startswith(".")]
     )
-    recordings = library.pair((own for path in paths for own in annotations_of(path, _read_segments(path))), regions)
+    recordings = library.pair(
+        (annotation for path in paths for annotation in annotations_of(path, _read_segments(path))), regions
+    )
     if regions and (whole := sum(not recording.regions for recording in recordings)):
         library.findings.decisions.append(f"{whole} recordings are in no UEM file, and count as annotated throughout.")
     return Corpus("RTTM", recordings)

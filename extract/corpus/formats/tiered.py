@@ -53,13 +53,20 @@ def read_elan(paths: list[Path], library: Library) -> Corpus:
     for path in paths:
         with _parsing(path, "an ELAN file"):
             document = pympi.Eaf(str(path), suppress_version_warning=True)
-            media = {PurePosixPath(unquote(own["MEDIA_URL"])).stem: own for own in document.media_descriptors}
-            audible = [own for own in media.values() if own.get("MIME_TYPE", "").startswith("audio")]
+            media = {
+                PurePosixPath(unquote(descriptor["MEDIA_URL"])).stem: descriptor
+                for descriptor in document.media_descriptors
+            }
+            audible = [
+                descriptor for descriptor in media.values() if descriptor.get("MIME_TYPE", "").startswith("audio")
+            ]
             origin = int(audible[0].get("TIME_ORIGIN", 0)) if audible else 0
             tiers = []
             for name in document.get_tier_names():
                 about = document.get_parameters_for_tier(name)
-                timed = [own[:3] for own in document.get_annotation_data_for_tier(name) if None not in own[:2]]
+                timed = [
+                    interval[:3] for interval in document.get_annotation_data_for_tier(name) if None not in interval[:2]
+                ]
                 # A tier with no text at all is speech that is segmented and not yet transcribed.
                 blank = "" if any(text for _, _, text in timed) else "…"
                 entries = [((a + origin) / 1000, (b + origin) / 1000, composed(text or blank)) for a, b, text in timed]
@@ -83,7 +90,7 @@ def read_chat(paths: list[Path], library: Library) -> Corpus:
             document = pylangacq.CHAT.from_strs([read_text(path)], strict=False)
             media = [str(header.media["filename"]) for header in document.headers() if header.media]
             segments = []
-            for utterance in (own for own in document.utterances() if own.participant):
+            for utterance in (line for line in document.utterances() if line.participant):
                 text = " ".join(token.word for token in utterance.tokens or ())
                 if not library.is_speech(text) and not any(
                     mark in utterance.to_str() for mark in ("xxx", "yyy", "www")

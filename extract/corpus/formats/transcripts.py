@@ -49,7 +49,7 @@ def read_ctm(paths: list[Path], library: Library) -> Corpus:
             if library.is_speech(word):
                 end = round(begin + parse_seconds(duration, source), 6)
                 words[recording].append(Segment(channel, begin, end, number, word, source))
-        annotations += annotations_of(path, {recording: join_words(own) for recording, own in words.items()})
+        annotations += annotations_of(path, {recording: join_words(spoken) for recording, spoken in words.items()})
     return Corpus("CTM", library.pair(annotations))
 
 
@@ -63,5 +63,5 @@ def read_switchboard(paths: list[Path], library: Library) -> Corpus:
             times = parse_seconds(start, source), parse_seconds(end, source)
             if library.is_speech(text):
                 segments[found[1]].append(Segment(found[2], *times, "AB".index(found[2]), text, source))
-        annotations += [Annotation(path, (f"sw0{call}", f"sw{call}"), own) for call, own in segments.items()]
+        annotations += [Annotation(path, (f"sw0{call}", f"sw{call}"), spoken) for call, spoken in segments.items()]
     return Corpus("Switchboard", library.pair(annotations))

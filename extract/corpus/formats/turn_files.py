@@ -39,10 +39,9 @@ def write_textgrid(path: Path, recording: Recording, cuts: list[Cut]) -> None:
             raise UserError(
                 f"Two cuts of {cut.speaker} overlap at {cut.start:g} s, which a tier cannot show. List them as CSV."
             )
-        tiers[name] += [
-            (cut.start, cut.turn_end, cut.cut),
-            *[(cut.turn_end, cut.end, _TAIL)] * (cut.end > cut.turn_end),
-        ]
+        tiers[name].append((cut.start, cut.turn_end, cut.cut))
+        if cut.end > cut.turn_end:
+            tiers[name].append((cut.turn_end, cut.end, _TAIL))
     tiers |= {
         _RECORDING_TIER: [(0, duration, recording.name)],
         _AUDIO_TIER: [(0, duration, audio_cell(recording.audio))],

@@ -28,7 +28,7 @@ def read_word_json(paths: list[Path], library: Library) -> Corpus:
         for number, item in enumerate(items, start=1):
             source = f"{path}, word {number}"
             if (previous := item if {"speaker", "channel"} & set(item) else previous) is None:
-                previous = next((own for own in items if {"speaker", "channel"} & set(own)), None)
+                previous = next((earlier for earlier in items if {"speaker", "channel"} & set(earlier)), None)
             if previous is None:
                 raise UserError(f"{path} does not say who speaks. Give each word or segment a speaker or a channel.")
             channel = parse_channel(str(previous.get("channel", "")), 0, source)
@@ -61,12 +61,12 @@ def _timed_items(node: Any, inherited: dict[str, Any], depth: int = 0) -> Iterat
             yield from _timed_items(item, inherited, depth + 1) if isinstance(item, dict) else ()
     elif isinstance(node, dict):
         columns = _columns(tuple(key for key, value in node.items() if isinstance(value, str | int | float)))
-        own = {ours: node[key] for ours, key in columns.items()}
-        inherited = inherited | {key: own[key] for key in ("speaker", "channel") if key in own}
+        fields = {ours: node[key] for ours, key in columns.items()}
+        inherited = inherited | {key: fields[key] for key in ("speaker", "channel") if key in fields}
         for inner in (_timed_items(node[key], inherited, depth) for key in _LISTS if isinstance(node.get(key), list)):
             if first := next(inner, None):
                 yield first
                 yield from inner
                 return
-        if "start" in own and "end" in own:
-            yield inherited | own | {"unit": seconds_per_unit(columns["start"])}
+        if "start" in fields and "end" in fields:
+            yield inherited | fields | {"unit": seconds_per_unit(columns["start"])}

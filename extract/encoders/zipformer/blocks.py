@@ -1,4 +1,4 @@
-"""The parts of a Zipformer layer, on (batch, frames, channels). Attribute names are those of the checkpoints."""
+"""The submodules of a Zipformer layer, on (batch, frames, channels). Attribute names are those of the checkpoints."""
 
 from dataclasses import dataclass
 
@@ -87,7 +87,7 @@ class AttentionWeights(nn.Module):
         super().__init__()
         self._heads, self._shares = (
             sizes.heads,
-            [sizes.heads * own for own in (sizes.query, sizes.query, sizes.position)],
+            [sizes.heads * per_head for per_head in (sizes.query, sizes.query, sizes.position)],
         )
         self.in_proj = nn.Linear(sizes.width, sum(self._shares))
         self.linear_pos = nn.Linear(sizes.position_embedding, self._shares[2], bias=False)

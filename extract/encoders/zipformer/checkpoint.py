@@ -56,11 +56,12 @@ def load_network(path: Path, position_head_dim: int, trained: bool) -> Network:
         factor = (
             shape(f"{stack}downsample.bias")[0] if any(name.startswith(f"{stack}encoder.") for name in tensors) else 1
         )
-        layers = f"{stack}{'encoder.' * (factor > 1)}layers."
+        layers = f"{stack}encoder.layers." if factor > 1 else f"{stack}layers."
         first = f"{layers}0."
         positions = shape(f"{first}self_attn_weights.linear_pos.weight")
         heads = max(positions[0] // position_head_dim, 1)
         causal = any(name.startswith(f"{first}conv_module1.depthwise_conv.causal_conv") for name in tensors)
+        kernel_weight = "chunkwise_conv.weight" if causal else "weight"
         sizes = LayerSizes(
             width=shape(f"{first}norm.bias")[0],
             heads=heads,
@@ -69,7 +70,7 @@ def load_network(path: Path, position_head_dim: int, trained: bool) -> Network:
             position=position_head_dim,
             position_embedding=positions[-1],
             feedforward=shape(f"{first}feed_forward2.in_proj.bias")[0],
-            kernel=shape(f"{first}conv_module1.depthwise_conv.{'chunkwise_conv.' * causal}weight")[-1],
+            kernel=shape(f"{first}conv_module1.depthwise_conv.{kernel_weight}")[-1],
             causal=causal,
         )
         stacks.append(StackSizes(count(rf"{re.escape(layers)}(\d+)\."), factor, sizes))
@@ -77,9 +78,11 @@ def load_network(path: Path, position_head_dim: int, trained: bool) -> Network:
     with torch.device("meta" if trained else "cpu"):
         network = Network(stacks)
     stored_as = {name: _stored_name(name, stacks) for name in network.state_dict()}
-    for name, own in network.state_dict().items():
-        if (found := tensors.get(stored_as[name])) is None or found.shape != own.shape:
-            problem = "is missing" if found is None else f"has the shape {tuple(found.shape)}, not {tuple(own.shape)}"
+    for name, expected in network.state_dict().items():
+        if (found := tensors.get(stored_as[name])) is None or found.shape != expected.shape:
+            problem = (
+                "is missing" if found is None else f"has the shape {tuple(found.shape)}, not {tuple(expected.shape)}"
+            )
             raise UserError(f"{path}: the tensor {stored_as[name]} {problem}. Give a whole Zipformer2 checkpoint.")
     if extra := next(itertools.filterfalse(_UNUSED.fullmatch, sorted(set(tensors) - set(stored_as.values()))), None):
         raise UserError(f"{path}: the tensor {extra} has no place in a Zipformer2. Give a checkpoint of that design.")

@@ -22,7 +22,7 @@ _FEWEST_ROWS = 9
 
 
 class Zipformer:
-    fragile_parts: tuple[str, ...] = ()
+    fragile_submodules: tuple[str, ...] = ()
 
     def __init__(self, checkpoint: Path, options: Options, trained: bool) -> None:
         self.model: Any = load_network(checkpoint, options.number("pos_head_dim", 4, 1, 64), trained)
@@ -54,12 +54,12 @@ class Zipformer:
     def padded_seconds(self, seconds: float) -> float:
         return seconds
 
-    def parts(self, layer: str) -> dict[str, list[nn.Module]]:
+    def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
         if layer == _FINAL:
             return {}
         stack, embedding = self.model.encoders[self.layers.index(layer)], self.model.encoder_embed
         front = {FRONT_END: [embedding.out, *list(embedding.convnext.values())[1:]]} if layer == self.layers[0] else {}
-        return {f"attention of {layer}": [own.self_attn_weights for own in stack.layers], layer: [stack]} | front
+        return {f"attention of {layer}": [block.self_attn_weights for block in stack.layers], layer: [stack]} | front
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
         device = self.model.downsample_output.bias.device
