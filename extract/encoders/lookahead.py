@@ -40,9 +40,8 @@ def measure_lookahead(runner: Runner, speech: Floats) -> dict[str, Lookahead]:
                 still = (after - before).norm(dim=1) <= _MOVED * before.norm(dim=1).mean()
                 earliest = int(np.append(still.cpu().numpy(), False).argmin())
                 reach = time - encoder.timing(layer).centres(earliest + 1)[-1]
-                lookahead.milliseconds = max(
-                    lookahead.milliseconds, math.inf if reach > _WHOLE_CUT_SHARE * time else 1000 * reach
-                )
+                reach_ms = math.inf if reach > _WHOLE_CUT_SHARE * time else 1000 * reach
+                lookahead.milliseconds = max(lookahead.milliseconds, reach_ms)
                 if (stated := encoder.available_ms(layer, earliest + 1)) is not None:
                     lookahead.as_stated &= bool(stated[-1] >= 1000 * (sample_at(time) - 1) / SAMPLE_RATE)
         if all(lookahead.milliseconds == math.inf for lookahead in found.values()):

@@ -55,7 +55,7 @@ class Encoder(Protocol):
         """Return how much audio the model works through for a cut of this length."""
 
     def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
-        """Return the named submodules that lead to `layer` from the one before, the most sensitive to rounding first."""
+        """Return the submodules that lead to `layer` from the one before, the most sensitive to rounding first."""
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
         """Return each cut's states, which do not depend on the rest of the batch. Stop at the last layer wanted."""

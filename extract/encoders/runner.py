@@ -188,12 +188,10 @@ class Runner:
                 f"The encoder's states are not finite in {self._caster.precision}. "
                 "Extract it again with --precision float32 --overwrite."
             )
-        copies = {
-            layer: (frames if self._storage.exact or peak > _FLOAT16_MAX else frames.half()).to(
-                "cpu", non_blocking=True
-            )
-            for (layer, (frames, _)), peak in zip(pooled.items(), peaks, strict=True)
-        }
+        copies = {}
+        for (layer, (frames, _)), peak in zip(pooled.items(), peaks, strict=True):
+            stored = frames if self._storage.exact or peak > _FLOAT16_MAX else frames.half()
+            copies[layer] = stored.to("cpu", non_blocking=True)
         if self.device.type != "cpu":  # The copies go to pinned memory, and all at once.
             torch.accelerator.synchronize(self.device)
         return {layer: np.split(frames.numpy(), pooled[layer][1]) for layer, frames in copies.items()}

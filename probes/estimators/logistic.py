@@ -126,9 +126,8 @@ class LogisticProbe(Detector):
     def _score(self, margins: Floats, positive: np.ndarray) -> float:
         classes = [margins[rows] for rows in (positive, ~positive) if rows.any()]
         if self.scoring == "bits":
-            return float(
-                np.mean([np.logaddexp(0, -of_class).mean(dtype=np.float64) for of_class in classes]) / np.log(2)
-            )
+            losses = [np.logaddexp(0, -of_class).mean(dtype=np.float64) for of_class in classes]
+            return float(np.mean(losses) / np.log(2))
         if len(classes) == 1:
             return 0.5
         negatives = np.sort(-classes[1])

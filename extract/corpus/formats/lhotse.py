@@ -96,9 +96,9 @@ def _entry(name: str, source: str, recording: dict[str, Any], path: Path, librar
                 raise RecordingError(
                     f"{source}: the audio of {name} is a {origin['type']}. Save it to a file, and list that."
                 )
-            file, picked = (
-                decoded_file(origin["source"], source) if origin["type"] == "command" else (origin["source"], None)
-            )
+            file, picked = origin["source"], None
+            if origin["type"] == "command":
+                file, picked = decoded_file(file, source)
             found = library.listed(file, path, source)
             places |= {number: (found, place + (picked or 0)) for place, number in enumerate(origin["channels"])}
         files = tuple(dict.fromkeys(file for file, _ in places.values()))
