@@ -16,9 +16,10 @@ from turnprobe.extract.cache.layout import ASR, TURNS
 from turnprobe.extract.corpus import snapping
 from turnprobe.extract.corpus.channels import assign_channels, has_channel_per_speaker
 from turnprobe.extract.corpus.metadata import Metadata
-from turnprobe.extract.corpus.model import Corpus, Cut, Findings, Recording, Segment
+from turnprobe.extract.corpus.model import CUT_COLUMNS, Corpus, Cut, Findings, Recording, Segment
 from turnprobe.extract.corpus.naming import safe_name, spread, timed_label, whole_ms
 from turnprobe.extract.corpus.partition import SPLIT, complete_splits, parse_split
+from turnprobe.extract.corpus.rows import plain_name
 from turnprobe.extract.corpus.speaker_scope import Scope, local_names
 from turnprobe.extract.corpus.speakers import Speakers
 from turnprobe.extract.corpus.turns import Turn, TurnRules, build_turns
@@ -32,7 +33,6 @@ from turnprobe.extract.vad import speech_spans
 Snap = Literal["auto", "on", "off"]
 Result = TypeVar("Result")
 
-CUT_COLUMNS = ["cut", "recording", "channel", "speaker", "start", "turn_end", "end", "text"]
 LONGEST_KEPT_SECONDS = (5.0, 15.0)
 
 _ENDS_SAMPLED = 60
@@ -58,7 +58,13 @@ class CutSettings:
 
 
 def cut_table(cuts: list[Cut], metadata: Metadata | None = None) -> pd.DataFrame:
+    """Return CUT_COLUMNS, then the corpus's other columns and those of `metadata` as text, then any split."""
     table = pd.DataFrame([[getattr(cut, column) for column in CUT_COLUMNS] for cut in cuts], columns=CUT_COLUMNS)
+    from_corpus = pd.DataFrame([dict(cut.description) for cut in cuts]).fillna("").astype(str)
+    overruled = {plain_name(column) or column for column in metadata.columns} if metadata else set()
+    for column in from_corpus.columns:
+        if (plain_name(column) or column) not in overruled:
+            table[column] = from_corpus[column]
     if metadata:
         described = [metadata.of(cut.recording, cut.label) or {} for cut in cuts]
         table = table.join(pd.DataFrame(described, columns=metadata.columns).fillna("").astype(str))
@@ -225,6 +231,7 @@ class Cutter:
                 text=" ".join(segment.text for segment in turn.segments if segment.text and segment.end > start),
                 pauses=tuple(pause for pause in turn.pauses() if pause[0] > start),
                 label=turn.speaker,
+                description=max(reversed(turn.segments), key=attrgetter("end")).description,
             )
 
     def _runs_late(self, recordings: list[Recording]) -> bool:

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field, replace
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.errors import RecordingError, UserError
 
+Description = tuple[tuple[str, str], ...]  # columns and their text, from a table's row or Kaldi's spk2* files
+
+CUT_COLUMNS = ["cut", "recording", "channel", "speaker", "start", "turn_end", "end", "text"]
 LONGEST_CLIP_SECONDS = 600
 
 # Recognisers' times run late, so a last segment may overshoot its file a little.
@@ -25,6 +28,7 @@ class Segment:
     channel: int | None = None
     text: str = ""
     source: str = field(default="", compare=False)  # the file and line, for messages
+    description: Description = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,9 @@ class Cut:
     text: str = ""
     pauses: tuple[tuple[float, float], ...] = ()
     label: str = ""  # the speaker as annotated, before any scope
-    split: str = field(default="", repr=False)  # of an utterance. A run's checksum of its corpus holds the repr.
+    # A run's checksum of its corpus holds the repr, so these stay out of it.
+    split: str = field(default="", repr=False)  # of an utterance
+    description: Description = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,19 @@ class Corpus:
     channels_may_count_from_one: bool = False
     splits: dict[str, str] = field(default_factory=dict)  # by a segment's source, where the corpus has its own
 
+    @property
+    def descriptions(self) -> tuple[tuple[str, tuple[Description, ...]], ...]:
+        """Return each described recording's name, with the description of each of its segments or listed cuts.
+
+        The repr holds no path, and is `()` for a corpus that describes nothing.
+        """
+        described = []
+        for recording in self.recordings:
+            items: tuple[Cut, ...] | tuple[Segment, ...] = recording.given or recording.segments
+            if any(item.description for item in items):
+                described.append((recording.name, tuple(item.description for item in items)))
+        return tuple(described)
+
 
 def annotated_recording(
     name: str, audio: Audio, segments: list[Segment], regions: tuple[tuple[float, float], ...] = ()
@@ -105,10 +124,11 @@ def annotated_recording(
     return Recording(name, audio, tuple(ordered), regions)
 
 
-def clip_recording(name: str, audio: Audio, speaker: str, channel: int | None, text: str, source: str) -> Recording:
+def clip_recording(name: str, audio: Audio, segment: Segment) -> Recording:
+    """Make `segment` span the file, whatever its times."""
     if audio.duration > LONGEST_CLIP_SECONDS:
         raise RecordingError(
-            f"{source}: {audio.path} lasts {audio.duration / 60:.0f} minutes, and a clip of one turn may last "
-            f"{LONGEST_CLIP_SECONDS // 60}. Give the times of its segments."
+            f"{segment.source}: {audio.path} lasts {audio.duration / 60:.0f} minutes, and a clip of one turn may "
+            f"last {LONGEST_CLIP_SECONDS // 60}. Give the times of its segments."
         )
-    return Recording(name, audio, (Segment(speaker, 0.0, audio.duration, channel, text, source),), is_clip=True)
+    return Recording(name, audio, (replace(segment, start=0.0, end=audio.duration),), is_clip=True)

@@ -34,6 +34,11 @@ def plain_name(heading: str) -> str:
     return re.sub(r"[\W_]+", "_", heading.lower()).strip("_")
 
 
+def unescaped(cell: str) -> str:
+    """Our own tables put ' before text that a spreadsheet would run."""
+    return cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell
+
+
 def our_columns(headings: list[str]) -> dict[str, str]:
     """Return the heading that stands for each of our columns."""
     plain = {_UNIT.sub("", plain_name(heading)): heading for heading in reversed(headings)}
@@ -92,7 +97,6 @@ def _delimited_rows(
             raise UserError(f"{source}: there are more cells than columns. Quote any cell that holds {separator!r}.")
         if any("\n" in cell and cell.count(separator) >= len(headings) - 1 for cell in cells):
             raise UserError(f"{source}: a cell has swallowed the rows before it. Check the quotation marks.")
-        # Our own tables put ' before text that a spreadsheet would run.
-        cells = [cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell for cell in cells]
+        cells = [unescaped(cell) for cell in cells]
         rows.append(dict.fromkeys(headings, "") | dict(zip(headings, cells, strict=False)) | {SOURCE: source})
     return headings, rows

@@ -80,9 +80,8 @@ def _clips(library: Library, clips: list[Audio], names: list[str]) -> list[Recor
         numbers = _LIBRISPEECH.fullmatch(clip.path.stem)
         is_librispeech = numbers and numbers.groups() == (folder.parent.name, folder.name)
         speaker = folder.parent.name if is_librispeech else (*folder.relative_to(root).parts, root.name)[0]
-        recordings.append(
-            clip_recording(name, clip, composed(speaker), None, texts.get(clip.path.stem, ""), str(clip.path))
-        )
+        whole = Segment(composed(speaker), 0.0, clip.duration, None, texts.get(clip.path.stem, ""), str(clip.path))
+        recordings.append(clip_recording(name, clip, whole))
     example = recordings[0].segments[0]
     library.findings.decisions.append(
         f"Clips take their speaker from their folder: {example.source} is by {example.speaker}."

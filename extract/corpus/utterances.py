@@ -32,8 +32,6 @@ def utterances(
             else:
                 names.add(name)
                 place = (name, recording.name, segment.channel or 0, segment.speaker, start, end, end, segment.text)
-                yield (
-                    recording,
-                    segment,
-                    Cut(*place, label=segment.speaker, split=corpus.splits.get(segment.source, "")),
-                )
+                split = corpus.splits.get(segment.source, "")
+                cut = Cut(*place, label=segment.speaker, split=split, description=segment.description)
+                yield recording, segment, cut

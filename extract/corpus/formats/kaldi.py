@@ -1,17 +1,21 @@
-"""Kaldi data folders: `wav.scp` and `utt2spk`, with `text` and `segments` where they exist."""
+"""Kaldi data folders: `wav.scp` and `utt2spk`, with `text`, `segments` and `spk2*` where they exist."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
 from turnprobe.extract.corpus.audio_index import Library
+from turnprobe.extract.corpus.descriptions import column_names, note_unused_person
 from turnprobe.extract.corpus.formats.manifests import Entry, recordings_of
 from turnprobe.extract.corpus.kaldi_pipes import decoded_file
-from turnprobe.extract.corpus.model import Corpus, Segment
+from turnprobe.extract.corpus.model import Corpus, Findings, Segment
 from turnprobe.extract.corpus.partition import parse_split
 from turnprobe.extract.corpus.text_files import numbered_lines, parse_seconds
 from turnprobe.extract.errors import RecordingError, UserError
 
 Entries = dict[str, tuple[str, str]]  # key -> (value, place in the file)
+
+_SPEAKER_FILE = re.compile(r"spk2(?!utt$)(?P<column>[\w-]+)")  # With a suffix, it is a backup or an archive.
 
 
 def read_kaldi(paths: list[Path], library: Library) -> Corpus:
@@ -38,6 +42,8 @@ def _read_folder(listing: Path, library: Library) -> list[Entry]:
     # Kaldi's own mark for "to the end of the file" is −1.
     whole = {name: [(name, 0.0, -1.0, source)] for name, (_, source) in (speakers | files).items()}
 
+    columns = _read_speaker_files(folder, library.findings)
+
     entries = []
     for name, spans in (_read_spans(folder / "segments") if has_segments else whole).items():
         with library.findings.guard(name):
@@ -49,9 +55,24 @@ def _read_folder(listing: Path, library: Library) -> list[Entry]:
             for utterance, start, end, source in spans:
                 if not (speaker := speakers.get(utterance, ("",))[0]):
                     raise RecordingError(f"{source}: {utterance} has no speaker in {folder / 'utt2spk'}. Add it there.")
-                entry.segments.append(Segment(speaker, start, end, None, texts.get(utterance, ("",))[0], source))
+                text = texts.get(utterance, ("",))[0]
+                description = tuple((column, values.get(speaker, ("",))[0]) for column, values in columns.items())
+                entry.segments.append(Segment(speaker, start, end, None, text, source, description))
             entries.append(entry)
     return entries
+
+
+def _read_speaker_files(folder: Path, findings: Findings) -> dict[str, Entries]:
+    """Return the column that each `spk2*` file gives. The cuts do not depend on these, so a faulty one is left out."""
+    by_heading = {}
+    for path in sorted(folder.glob("spk2*")):
+        if path.is_file() and (named := _SPEAKER_FILE.fullmatch(path.name)):
+            try:
+                by_heading[named["column"]] = _read_entries(path)
+            except (UserError, OSError) as error:
+                findings.decisions.append(f"Warning: {path.name} is not used. {error}")
+    note_unused_person(by_heading, findings)
+    return {column: by_heading[heading] for heading, column in column_names(by_heading).items()}
 
 
 def _read_entries(path: Path) -> Entries:

@@ -40,10 +40,7 @@ def recordings_of(entries: list[Entry], library: Library) -> list[Recording]:
             ]
             if all(is_whole) and len(segments) == len(sharing):
                 names = (entry.name for entry in sharing)
-                recordings += [
-                    clip_recording(n, audio, s.speaker, s.channel, s.text, s.source)
-                    for n, s in zip(names, segments, strict=True)
-                ]
+                recordings += [clip_recording(n, audio, s) for n, s in zip(names, segments, strict=True)]
             else:
                 spoken = [
                     replace(s, end=audio.duration) if s.end == -1 else s

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.corpus.audio_index import Annotation, Library, recording_names
+from turnprobe.extract.corpus.descriptions import column_names, description_of, note_unused_person
 from turnprobe.extract.corpus.formats import turn_files
 from turnprobe.extract.corpus.model import Corpus, Recording, Segment, annotated_recording, clip_recording
 from turnprobe.extract.corpus.partition import SPLIT, parse_split
@@ -45,8 +46,9 @@ def read_tables(paths: list[Path], library: Library) -> Corpus:
     (path, (headings, rows)), *_ = tables.items()
     named = [heading for heading in headings if plain_name(heading) == SPLIT and library.settings.for_asr]
     splits = {row[SOURCE]: parse_split(row[heading], row[SOURCE]) for heading in named for row in rows}
+    headings = [heading for heading in headings if heading not in named]
     if turn_files.TURN_END in headings:
-        return replace(turn_files.from_table(path, rows, library), splits=splits)
+        return replace(turn_files.from_table(path, headings, rows, library), splits=splits)
     by_name = defaultdict(list)
     for written, segment in _segments(headings, rows, library):
         by_name[written].append(segment)
@@ -71,6 +73,8 @@ def _segments(headings: list[str], rows: list[Row], library: Library) -> list[tu
             "decimals. Write all times with a decimal point and nothing else."
         )
     units = {name: seconds_per_unit(columns[name]) for name in _TIMES if name in columns}
+    others = column_names(heading for heading in headings if heading not in columns.values())
+    note_unused_person(others, library.findings)
     found = []
     for row in rows:
         cells, source = {ours: row[heading] for ours, heading in columns.items()}, row[SOURCE]
@@ -85,7 +89,8 @@ def _segments(headings: list[str], rows: list[Row], library: Library) -> list[tu
             span = 0.0, _WHOLE_FILE
         if not (text := cells.get("text", "")) or span[1] == _WHOLE_FILE or library.is_speech(text):
             channel = parse_channel(cells.get("channel", ""), 0, source)
-            found.append((cells.get("audio", ""), Segment(cells["speaker"], *span, channel, text, source)))
+            segment = Segment(cells["speaker"], *span, channel, text, source, description_of(row, others))
+            found.append((cells.get("audio", ""), segment))
     return found
 
 
@@ -99,4 +104,4 @@ def _recordings(name: str, audio: Audio, segments: list[Segment]) -> list[Record
             "A clip takes one row; a conversation needs start and end in every row."
         )
     names = [f"{name}_{clip.channel}" for clip in clips] if clips[1:] else [name]
-    return [clip_recording(n, audio, c.speaker, c.channel, c.text, c.source) for n, c in zip(names, clips, strict=True)]
+    return [clip_recording(clip_name, audio, clip) for clip_name, clip in zip(names, clips, strict=True)]

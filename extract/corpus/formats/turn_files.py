@@ -7,7 +7,8 @@ from pathlib import Path, PurePath
 
 from turnprobe.extract.audio import Audio, Tracks
 from turnprobe.extract.corpus.audio_index import Library
-from turnprobe.extract.corpus.model import Corpus, Cut, Recording, Segment, annotated_recording
+from turnprobe.extract.corpus.descriptions import column_names, description_of
+from turnprobe.extract.corpus.model import CUT_COLUMNS, Corpus, Cut, Recording, Segment, annotated_recording
 from turnprobe.extract.corpus.rows import SOURCE, Row
 from turnprobe.extract.corpus.text_files import parse_channel, parse_seconds
 from turnprobe.extract.corpus.tiers import Tier
@@ -75,7 +76,8 @@ def from_textgrids(grids: dict[Path, list[Tier]], library: Library) -> Corpus:
     return Corpus(_FORMAT, recordings, names_are_people=True)
 
 
-def from_table(path: Path, rows: list[Row], library: Library) -> Corpus:
+def from_table(path: Path, headings: list[str], rows: list[Row], library: Library) -> Corpus:
+    others = column_names(heading for heading in headings if heading not in (*CUT_COLUMNS, "audio"))
     by_recording = defaultdict(list)
     files: dict[str, str] = {}
     for row in rows:
@@ -85,7 +87,7 @@ def from_table(path: Path, rows: list[Row], library: Library) -> Corpus:
         start, turn_end, end = (parse_seconds(row[column], source) for column in ("start", TURN_END, "end"))
         channel, name = parse_channel(row.get("channel", ""), 0, source) or 0, row["recording"]
         cut = Cut(row.get("cut", ""), name, channel, row["speaker"], start, turn_end, end, row.get("text", ""))
-        by_recording[name].append((cut, source))
+        by_recording[name].append((replace(cut, description=description_of(row, others)), source))
         files[name] = files.get(name) or row.get("audio", "")
     recordings = []
     for name, cuts in by_recording.items():
@@ -111,6 +113,8 @@ def _recording(name: str, audio_files: str, cuts: list[tuple[Cut, str]], listing
             raise RecordingError(
                 f"{source}: {audio.path} has {audio.channels} channels of {audio.duration:.1f} s. Check the row."
             )
-    segments = [Segment(cut.speaker, cut.start, cut.end, cut.channel, cut.text, source) for cut, source in cuts]
+    segments = [
+        Segment(cut.speaker, cut.start, cut.end, cut.channel, cut.text, source, cut.description) for cut, source in cuts
+    ]
     given = tuple(replace(cut, end=min(cut.end, audio.duration), label=cut.speaker) for cut, _ in cuts)
     return replace(annotated_recording(name, audio, segments), given=given)
