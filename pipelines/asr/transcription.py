@@ -1,23 +1,23 @@
 """`turnprobe transcribe`: a trained model on new audio."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
-from turnprobe.extract.audio import Audio, at_model_rate
-from turnprobe.extract.cache.layout import BASE_STREAMS
-from turnprobe.extract.encoders.precision import Precision, choose_device
+from turnprobe.extract.audio import Audio
+from turnprobe.extract.cache.stream import Kind, Stream
+from turnprobe.extract.encoders.live import LiveLayer, LiveReader
+from turnprobe.extract.encoders.precision import choose_device
 from turnprobe.extract.encoders.protocol import Encoder, Options
-from turnprobe.extract.encoders.runner import Runner, Storage
+from turnprobe.extract.encoders.runner import Storage
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import FRAME_RATE, Floats, sample_at
-from turnprobe.extract.preparation import base_streams
-from turnprobe.extract.prosody.names import PitchRange
+from turnprobe.extract.frames import Floats
+from turnprobe.extract.quiet_pieces import quiet_pieces
 from turnprobe.pipelines.asr.saved_models import DESCRIPTION, OWN_ENCODERS, PROSODY_ENCODER, kind_in, load_model
 from turnprobe.pipelines.encoding.encoders import reload_encoder
 from turnprobe.pipelines.encoding.specs import EncoderSpec
@@ -27,11 +27,8 @@ from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.batches import Batch, Inputs
 from turnprobe.recognizers.ctc import Hypothesis
 
-Reader = Callable[[Floats, int], Inputs]  # from one channel and its rate
-Starter = Callable[[Encoder, list[str]], Runner]
-
-_PIECE_SECONDS = (10, 20)
-_QUIET_SECONDS = 0.2
+InputsFrom = Callable[[Floats, int], Inputs]  # one channel and its rate
+OpenReader = Callable[[list[LiveLayer], Callable[[Stream], Encoder]], LiveReader]
 
 
 def transcribe(
@@ -46,49 +43,37 @@ def transcribe(
 ) -> pd.DataFrame:
     """Return `audio`, `channel`, `text` and `tag_times` for each channel of each file."""
     files, chosen = [Audio.open(as_path(path)) for path in one_or_more(audio)], choose_device(device)
-    tracks = [(file, own) for file in files for own in file.chosen_channels(channel)]
+    tracks = [(file, number) for file in files for number in file.chosen_channels(channel)]
     rows = []
-    with ExitStack() as runners, torch.inference_mode():
+    with ExitStack() as readers, torch.inference_mode():
 
-        def start(encoder: Encoder, layers: list[str]) -> Runner:
-            runner = Runner(encoder, layers, chosen, job_count(jobs), Storage(own_rates=True, exact=True), lanes=1)
-            runners.enter_context(runner).use(Precision())
-            return runner
+        def open_reader(layers: list[LiveLayer], load_encoder: Callable[[Stream], Encoder]) -> LiveReader:
+            storage = Storage(own_rates=True, exact=True)
+            return readers.enter_context(LiveReader(layers, load_encoder, chosen, job_count(jobs), storage))
 
-        recognizer, read = _load(model, start)
+        recognizer, inputs_from = _load(model, open_reader)
         if streaming and not hasattr(recognizer, "decode_streaming"):
             raise UserError(f"{model} is not a transducer, so it cannot stream. Leave out --streaming.")
         decode = recognizer.to(chosen).decode_streaming if streaming else recognizer.to(chosen).decode
-        for file, own in tracks:
-            batches = ((time, Batch.of([read(samples, file.rate)])) for time, samples in _pieces(file, own))
-            found = [(time, decode(batch.to(chosen))[0]) for time, batch in batches]
-            rows.append((str(file.path), own, *_joined(found, times)))
+        for file, number in tracks:
+            found = []
+            for start, samples in quiet_pieces(file, number):
+                batch = Batch.of([inputs_from(samples, file.rate)])
+                found.append((start, decode(batch.to(chosen))[0]))
+            rows.append((str(file.path), number, *_joined(found, times)))
     return pd.DataFrame(rows, columns=["audio", "channel", "text", "tag_times"])
 
 
-def _pieces(audio: Audio, channel: int) -> Iterator[tuple[float, Floats]]:
-    """Cut long audio at its quietest moments, into pieces like the utterances that a model learned from."""
-    start, (shortest, longest) = 0.0, _PIECE_SECONDS
-    while audio.duration - start >= 1 / FRAME_RATE:
-        samples = audio.read(start, start + longest)[:, channel]
-        if audio.duration - start > longest:
-            size = sample_at(_QUIET_SECONDS, audio.rate)
-            late = samples[shortest * audio.rate :]
-            levels = np.square(late[: len(late) // size * size]).reshape(-1, size).mean(axis=1)
-            samples = samples[: shortest * audio.rate + levels.argmin() * size + size // 2]
-        yield start, samples
-        start += len(samples) / audio.rate
-
-
 def _joined(found: list[tuple[float, Hypothesis]], times: bool) -> tuple[str, list[tuple[str, float]]]:
-    tag_times = [(tag, round(start + time, 2)) for start, own in found for tag, time in own.tag_times]
-    words, timed, tags = " ".join(own.text for _, own in found).split(), iter(tag_times), dict(tag_times)
+    tag_times = [(tag, round(start + time, 2)) for start, hypothesis in found for tag, time in hypothesis.tag_times]
+    words = " ".join(hypothesis.text for _, hypothesis in found).split()
     if times:
+        timed, tags = iter(tag_times), dict(tag_times)
         words = [f"{word[:-1]}@{next(timed)[1]:.2f}>" if word in tags else word for word in words]
     return " ".join(words), tag_times
 
 
-def _load(model: PathLike, start: Starter) -> tuple[Any, Reader]:
+def _load(model: PathLike, open_reader: OpenReader) -> tuple[Any, InputsFrom]:
     folder = as_path(model)
     if kind_in(folder) in (None, PROSODY_ENCODER):
         if folder.is_dir() and not (folder / "config.json").is_file():
@@ -96,50 +81,39 @@ def _load(model: PathLike, start: Starter) -> tuple[Any, Reader]:
             raise UserError(
                 f"{folder} is not a recogniser. Give one such as {inside[0] if inside else 'RUN/models/…'}."
             )
-        return _load_transformers(EncoderSpec.parse(model), start)
+        return _load_transformers(EncoderSpec.parse(model), open_reader)
     recognizer, described = load_model(folder)
-    sources = {name: Source(**own) for name, own in described["inputs"].items()}
-    layers = defaultdict(list)
-    for source in sources.values():
-        layers[source.stream].append(source.layer)
-    encoders = {}
-    for stream, settings in described["streams"].items():
-        if stream not in BASE_STREAMS:
-            if "spec" not in settings:
-                raise UserError(
-                    f"{folder} reads {stream}, which was imported, so turnprobe cannot compute it for new audio. "
-                    "Train on a stream that `turnprobe extract` made, such as python:module:attribute."
-                )
-            if (copy := folder / OWN_ENCODERS / stream).is_dir():
-                settings = settings | {"spec": str(copy.absolute())}
-            encoders[stream] = start(reload_encoder(stream, settings), layers[stream])
-    pitch = PitchRange(**described["streams"].get("prosody", {}).get("pitch_range", {}))
+    sources = {name: Source(**saved) for name, saved in described["inputs"].items()}
+    streams = {name: _saved_stream(folder, name, settings) for name, settings in described["streams"].items()}
+    layers = [LiveLayer(streams[source.stream], source.layer) for source in sources.values()]
+    reader = open_reader(layers, lambda stream: reload_encoder(stream.name, stream.attributes()))
 
-    def read(native: Floats, rate: int) -> Inputs:
-        seconds, bases = len(native) / rate, [stream for stream in layers if stream in BASE_STREAMS]
-        samples, made = base_streams(native, rate, seconds, bases, pitch, own_rates=True)
-        streams = {name: {"0": frames} for name, frames in made.items()}
-        streams |= {name: runner.encode_one(samples, seconds) for name, runner in encoders.items()}
-        inputs = {
-            name: torch.tensor(own.picked(streams[own.stream][own.layer])).float() for name, own in sources.items()
-        }
+    def inputs_from(native: Floats, rate: int) -> Inputs:
+        frames = dict(zip(sources, reader.read(native, rate, len(native) / rate), strict=True))
+        inputs = {name: torch.tensor(source.picked(frames[name])).float() for name, source in sources.items()}
         # With no other utterance to borrow from, this one's own frames come backwards.
         return inputs | {name: inputs[name].flip(0) for name in described.get("borrowed", ())}
 
-    return recognizer, read
+    return recognizer, inputs_from
 
 
-def _load_transformers(spec: EncoderSpec, start: Starter) -> tuple[Any, Reader]:
+def _saved_stream(folder: Path, name: str, settings: dict[str, Any]) -> Stream:
+    """Where a model's folder holds a copy of the stream's encoder, that is the one to load."""
+    stream, copy = Stream.read(name, settings), folder / OWN_ENCODERS / name
+    return replace(stream, spec=str(copy.absolute())) if copy.is_dir() else stream
+
+
+def _load_transformers(spec: EncoderSpec, open_reader: OpenReader) -> tuple[Any, InputsFrom]:
     from turnprobe.recognizers.tuning import BELOW, TunedEncoder
 
     recognizer = TunedEncoder(spec.source).eval()
     if not recognizer.has_own_head:
         raise UserError(f"{spec.source} has no CTC head. Give it one with `turnprobe finetune`.")
     encoder = spec.load(Options({}))[0]
-    runner = start(encoder, encoder.layers[-1:])
+    reader = open_reader([LiveLayer(Stream(spec.name, Kind.ENCODER), encoder.layers[-1])], lambda _: encoder)
 
-    def read(native: Floats, rate: int) -> Inputs:
-        (frames,) = runner.encode_one(at_model_rate(native, rate), len(native) / rate).values()
+    def inputs_from(native: Floats, rate: int) -> Inputs:
+        (frames,) = reader.read(native, rate, len(native) / rate)
         return {BELOW: torch.tensor(frames)}
 
-    return recognizer, read
+    return recognizer, inputs_from
