@@ -5,8 +5,6 @@ from functools import cache, partial
 from threading import Lock
 from typing import Any
 
-import numpy as np
-
 from turnprobe.extract.audio import at_model_rate
 from turnprobe.extract.frames import SAMPLE_RATE, Floats
 
@@ -36,12 +34,10 @@ class LiveVad:
     def __init__(self) -> None:
         self._model = _import_silero().load_silero_vad(onnx=True)
 
-    def probability(self, recent: Floats, rate: int) -> float:
-        """`recent` ends with the new frame. What comes before it lets the resampler settle."""
+    def probability(self, frame: Floats) -> float:
+        """`frame` is the next `FRAME_SECONDS` at 16 kHz."""
         import torch
 
-        size = round(self.FRAME_SECONDS * SAMPLE_RATE)
-        frame = np.pad(at_model_rate(recent, rate), (size, 0))[-size:]
         return float(self._model(torch.from_numpy(frame), SAMPLE_RATE))
 
 
