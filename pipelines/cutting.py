@@ -1,17 +1,20 @@
 """`turnprobe cuts`: what `extract` would take."""
 
+import os
 from collections import defaultdict
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
 import pandas as pd
-import soundfile
 
 from turnprobe.extract.cache.layout import ASR, TASKS, TURNS
 from turnprobe.extract.corpus.audio_index import ReadSettings
-from turnprobe.extract.corpus.cuts import CUT_COLUMNS, CutSettings, Cutter, Snap, cut_table
-from turnprobe.extract.corpus.formats.turn_files import audio_cell, write_textgrid
+from turnprobe.extract.corpus.cut_wavs import is_unedited_cut_wav, wav_bytes
+from turnprobe.extract.corpus.cuts import CutSettings, Cutter, Snap, cut_table
+from turnprobe.extract.corpus.descriptions import RESERVED_COLUMNS
+from turnprobe.extract.corpus.formats.turn_files import audio_cell, textgrid_bytes
 from turnprobe.extract.corpus.metadata import Metadata
 from turnprobe.extract.corpus.model import Corpus, Cut, Findings
 from turnprobe.extract.corpus.naming import safe_name
@@ -19,10 +22,10 @@ from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.corpus.speaker_scope import Scope, read_speakers
 from turnprobe.extract.corpus.turns import TurnRules
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import SAMPLE_RATE
+from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.console import counted, progress, say
 from turnprobe.pipelines.options import Names, job_count, listed, require_choice
-from turnprobe.pipelines.run.files import PathLike, as_path, refuse_foreign
+from turnprobe.pipelines.run.files import PathLike, as_path
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class CorpusOptions:
         return cls(
             ReadSettings(folder, tuple(listed(tiers)), tuple(listed(silence_labels)), for_asr=task == ASR),
             CutSettings(TurnRules(**rules), speaker_scope, snap, side, limit, task, group, longest),
-            Metadata.read(as_path(metadata), [*CUT_COLUMNS, "frames", "audio", "row"]) if metadata else None,
+            Metadata.read(as_path(metadata), RESERVED_COLUMNS) if metadata else None,
         )
 
 
@@ -72,15 +75,15 @@ def cuts(
 ) -> pd.DataFrame:
     """Return a row per cut. `audio` and `textgrid` are folders for a WAV per cut and a TextGrid per recording.
 
+    Without `overwrite`, a file there that is not as `cuts` wrote it is refused, and nothing is written.
     `corpus_options` are those of `CorpusOptions.of`, and the fields of `TurnRules`.
     """
     options, findings = CorpusOptions.of(**corpus_options), Findings(skip_errors)
     source = read_corpus(as_path(corpus), findings, options.reading)
     taken = take_cuts(source, options, findings, job_count(jobs), decode=skip_errors)
-    if textgrid is not None:
-        _write_textgrids(source, taken, as_path(textgrid), overwrite)
-    if audio is not None:
-        _write_audio(source, taken, as_path(audio))
+    grids = {} if textgrid is None else _textgrids(source, taken, as_path(textgrid), overwrite)
+    wavs = {} if audio is None else _wav_places(source, taken, as_path(audio), overwrite)
+    _write_all_or_none(source, grids, wavs)
     table = cut_table(taken, options.metadata)
     return table.assign(audio=table["recording"].map({r.name: audio_cell(r.audio) for r in source.recordings}))
 
@@ -109,25 +112,51 @@ def take_cuts(corpus: Corpus, options: CorpusOptions, findings: Findings, jobs: 
     return taken
 
 
-def _write_textgrids(corpus: Corpus, taken: list[Cut], folder: Path, overwrite: bool) -> None:
+def _textgrids(corpus: Corpus, taken: list[Cut], folder: Path, overwrite: bool) -> dict[Path, bytes]:
     by_recording = defaultdict(list)
     for cut in taken:
         by_recording[cut.recording].append(cut)
-    paths = {name: folder / f"{safe_name(name)}.TextGrid" for name in by_recording}
-    if not overwrite:  # They may be annotations, or hold corrections.
-        refuse_foreign(paths.values())
-    folder.mkdir(parents=True, exist_ok=True)
-    for recording in (found for found in corpus.recordings if found.name in paths):
-        write_textgrid(paths[recording.name], recording, by_recording[recording.name])
+    grids = {}
+    for recording in corpus.recordings:
+        if recording.name in by_recording:
+            path = folder / f"{safe_name(recording.name)}.TextGrid"
+            grids[path] = textgrid_bytes(recording, by_recording[recording.name])
+            # One that differs may be an annotation, or hold corrections.
+            _check_place(path, overwrite or (path.is_file() and path.read_bytes() == grids[path]))
+    return grids
 
 
-def _write_audio(corpus: Corpus, taken: list[Cut], folder: Path) -> None:
-    files = {recording.name: recording.audio for recording in corpus.recordings}
-    paths = [folder / f"{cut.cut}.wav" for cut in taken]
-    sources = {path.resolve() for audio in files.values() for path in audio.paths}
-    if clash := next((path for path in paths if path.resolve() in sources), None):
-        raise UserError(f"{clash} is the corpus's own audio. Give --audio another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for cut, path in zip(taken, paths, strict=True):
-        samples = files[cut.recording].read_cut(cut.start, cut.end, cut.channel)
-        soundfile.write(path, samples, SAMPLE_RATE, subtype="FLOAT")
+def _wav_places(corpus: Corpus, taken: list[Cut], folder: Path, overwrite: bool) -> dict[Path, Cut]:
+    sources = {path.resolve() for recording in corpus.recordings for path in recording.audio.paths}
+    places = {folder / f"{cut.cut}.wav": cut for cut in taken}
+    for path in places:
+        if path.resolve() in sources:
+            raise UserError(f"{path} is the corpus's own audio. Give --audio another folder.")
+        _check_place(path, overwrite or is_unedited_cut_wav(path))
+    return places
+
+
+def _check_place(path: Path, may_replace: bool) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder, where a file is to be written. Move it, or use another folder.")
+    if not may_replace and os.path.lexists(path):
+        raise UserError(f"{path} exists, and would be written over. Use another folder, or pass --overwrite.")
+
+
+def _write_all_or_none(corpus: Corpus, grids: dict[Path, bytes], wavs: dict[Path, Cut]) -> None:
+    """Write every file beside its place before any takes it, as the disk may fill or some audio be unreadable."""
+    audio = {recording.name: recording.audio for recording in corpus.recordings}
+    folders = {path.parent.absolute() for path in (*grids, *wavs)}
+    new_folders = {above for folder in folders for above in (folder, *folder.parents) if not above.exists()}
+    try:
+        with ExitStack() as swaps:
+            for path, content in grids.items():
+                swaps.enter_context(replacing(path)).write_bytes(content)
+            for path, cut in wavs.items():
+                samples = audio[cut.recording].read_cut(cut.start, cut.end, cut.channel)
+                swaps.enter_context(replacing(path)).write_bytes(wav_bytes(samples))
+    except BaseException:
+        for folder in sorted(new_folders, reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
+        raise

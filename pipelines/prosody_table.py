@@ -8,11 +8,17 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.prosody.bank import TIMING, prosody_bank
 from turnprobe.extract.prosody.names import FEATURES, PitchRange
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.run.files import PathLike, as_path, write_csv
+from turnprobe.pipelines.run.files import PathLike, as_path, csv_text
+from turnprobe.pipelines.run.ownership import write_output
 
 
 def prosody(
-    audio: PathLike, output: PathLike | None = None, *, channel: int | None = None, **pitch_range: float
+    audio: PathLike,
+    output: PathLike | None = None,
+    *,
+    channel: int | None = None,
+    overwrite: bool = False,
+    **pitch_range: float,
 ) -> pd.DataFrame:
     """Return 100 rows a second of `time`, `f0_hz` (0 if unvoiced) and the 41 features; write them to `output`."""
     file = Audio.open(as_path(audio))
@@ -25,5 +31,5 @@ def prosody(
     leading = {"time": TIMING.centres(len(bank.f0_hz)).round(3), "f0_hz": bank.f0_hz.astype(np.float32)}
     table = pd.DataFrame(leading).join(pd.DataFrame(bank.features + 0, columns=FEATURES))
     if output is not None:
-        write_csv(as_path(output), table)
+        write_output(as_path(output), csv_text(table).encode(), overwrite)
     return table

@@ -1,5 +1,6 @@
 """Splicing isolated sounds into the pauses of utterances, with untagged splices that sound just as pasted in."""
 
+import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from turnprobe.extract.corpus.tags import TAGS, tag_for
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, rng_for, sample_at
 from turnprobe.extract.vad import speech_spans
+from turnprobe.extract.whole_files import replacing
 
 NOISE, WORDS = DECOYS = ("noise", "words")
 EVENT_COLUMNS = ["cut", "kind", "start", "end", "sound", "sound_speaker"]
@@ -136,7 +138,10 @@ def write_spliced(
             else splice.lender and (splice.lender.cut, splice.lender.speaker)
         )
         event = (cut.cut, splice.kind, place / SAMPLE_RATE, (place + len(pasted)) / SAMPLE_RATE, *(origin or ()))
-    soundfile.write(spliced_path(folder, cut.cut), samples / max(np.abs(samples).max(), 1), SAMPLE_RATE)
+    flac = io.BytesIO()  # libsndfile does not say why a write to disk failed.
+    soundfile.write(flac, samples / max(np.abs(samples).max(), 1), SAMPLE_RATE, format="FLAC")
+    with replacing(spliced_path(folder, cut.cut)) as scratch:
+        scratch.write_bytes(flac.getvalue())
     end = whole_ms(len(samples) / SAMPLE_RATE)
     return replace(cut, channel=0, start=0.0, turn_end=end, end=end, text=text), event
 

@@ -9,11 +9,13 @@ from functools import cached_property
 from pathlib import Path
 
 from turnprobe.extract.audio import AUDIO_SUFFIXES, Audio, Tracks
+from turnprobe.extract.corpus.cut_wavs import is_cut_wav
 from turnprobe.extract.corpus.labels import is_speech
 from turnprobe.extract.corpus.model import Findings, Recording, Segment, annotated_recording
+from turnprobe.extract.corpus.nested_runs import files_outside_runs
 from turnprobe.extract.corpus.sides import split_name
 from turnprobe.extract.corpus.tags import tags_in
-from turnprobe.extract.corpus.text_files import composed, files_under
+from turnprobe.extract.corpus.text_files import composed
 from turnprobe.extract.errors import RecordingError, UserError
 
 Spans = tuple[tuple[float, float], ...]
@@ -45,16 +47,20 @@ class Library:
 
     @cached_property
     def files(self) -> list[Path]:
-        return files_under(self.folder)
+        return files_outside_runs(self.folder)
+
+    @cached_property
+    def all_audio(self) -> list[Path]:
+        return [path for path in self.files if path.suffix.lower() in AUDIO_SUFFIXES]
 
     @cached_property
     def audio_files(self) -> list[Path]:
-        return [path for path in self.files if path.suffix.lower() in AUDIO_SUFFIXES]
+        return _without_cut_wavs(self.all_audio)
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         found = defaultdict(list)
-        for path in self.audio_files:
+        for path in self.all_audio:
             for name in (path.stem, path.name):
                 found[composed(name).casefold()].append(path)
         return dict(found)
@@ -71,7 +77,7 @@ class Library:
 
     def named(self, name: str, near: Path, source: str) -> Path | None:
         """Find the file called `name`, preferring one beside `near`."""
-        candidates = self._by_name.get(name.casefold(), [])
+        candidates = _without_cut_wavs(self._by_name.get(name.casefold(), []))
         exact = [path for path in candidates if name in (composed(path.stem), composed(path.name))] or candidates
         nearest = [p for p in exact if p.parent == near.parent] or [
             p for p in exact if p.parent.name == near.parent.name
@@ -84,9 +90,8 @@ class Library:
         """Find a listed path. Recipes write it relative to the listing's folder, or to a parent of that."""
         bases = (listing.parent, self.folder, *listing.parent.absolute().parents, Path())
         spellings = (written, unicodedata.normalize("NFD", written), written.replace("\\", "/"))
-        found = next(
-            (base / spelling for base in bases for spelling in spellings if os.path.isfile(base / spelling)), None
-        )  # noqa: PTH113
+        places = (base / spelling for base in bases for spelling in spellings)
+        found = next(filter(os.path.isfile, places), None)
         if not found and "/" not in spellings[2]:
             found = self.named(written, listing, source)
         return Path(os.path.normpath(found or listing.parent / written))
@@ -136,6 +141,13 @@ class Library:
         raise RecordingError(
             f"{source}: there is no audio for {name}. Put {name}.wav, or a FLAC, in the corpus folder."
         )
+
+
+def _without_cut_wavs(paths: list[Path]) -> list[Path]:
+    """The WAVs that `cuts` wrote count only where there is nothing else that could be meant."""
+    if len(paths) == 1:
+        return paths
+    return [path for path in paths if not is_cut_wav(path)] or paths
 
 
 def _merged(name: str, annotations: list[Annotation]) -> list[Segment]:

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnprobe.extract.audio import AUDIO_SUFFIXES
-from turnprobe.extract.cache.layout import CACHE_FOLDER
 from turnprobe.extract.corpus.audio_index import Library, ReadSettings
 from turnprobe.extract.corpus.formats import kaldi, lhotse, rttm, table, tiered, transcripts, word_json
 from turnprobe.extract.corpus.model import Corpus, Findings, Recording
+from turnprobe.extract.corpus.nested_runs import files_outside_runs
 from turnprobe.extract.corpus.partition import split_named
 from turnprobe.extract.corpus.rows import TABLE_SUFFIXES
 from turnprobe.extract.corpus.sides import join_sides
-from turnprobe.extract.corpus.text_files import files_under
 from turnprobe.extract.corpus.unannotated import read_unannotated_corpus
 from turnprobe.extract.errors import UserError
 
@@ -51,7 +50,7 @@ def read_corpus(path: Path, findings: Findings, settings: ReadSettings | None = 
         raise UserError(f"{absent} does not exist. {_EXPECTED}")
     library = Library(path if path.is_dir() else path.parent, findings, settings)
     if path.is_file() and path.suffix.lower() in AUDIO_SUFFIXES:
-        library.audio_files = [path]
+        library.all_audio = [path]
     corpus = _read(annotated_in, library)
     if not corpus.recordings:
         faults = list(findings.skipped.values())
@@ -67,7 +66,12 @@ def read_corpus(path: Path, findings: Findings, settings: ReadSettings | None = 
 def _read(path: Path, library: Library) -> Corpus:
     if (path / "wav.scp").is_file():
         return kaldi.read_kaldi([path / "wav.scp"], library)
-    files = [path] if path.is_file() else _outside_runs(library.files if path == library.folder else files_under(path))
+    if path.is_file():
+        files = [path]
+    elif path == library.folder:
+        files = library.files
+    else:
+        files = files_outside_runs(path)
     # RTTM has no words, so for ASR it comes last.
     formats = sorted(_FORMATS, key=lambda kind: library.settings.for_asr and kind.name == "RTTM")
     by_format = {kind: [file for file in files if file.name.lower().endswith(kind.endings)] for kind in formats}
@@ -92,17 +96,6 @@ def _read(path: Path, library: Library) -> Corpus:
             f"Warning: {unread[0]} names no speakers with times or audio, and is not used."
         )
     return read_unannotated_corpus(library)
-
-
-def _outside_runs(files: list[Path]) -> list[Path]:
-    """A run kept inside the corpus's folder holds tables and JSON that are no annotation."""
-    runs = {file.parent.parent for file in files if file.parent.name == CACHE_FOLDER}
-    written = {
-        run / name
-        for run in runs
-        for name in (CACHE_FOLDER, "audit", "parts", "results", "models", "spliced", "manifest.json", "detector.json")
-    }
-    return [file for file in files if written.isdisjoint((file, *file.parents))] if written else files
 
 
 def _channels_from_zero(recordings: list[Recording], findings: Findings) -> list[Recording]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePath
+from tempfile import TemporaryDirectory
 
 from turnprobe.extract.audio import Audio, Tracks
 from turnprobe.extract.corpus.audio_index import Library
@@ -28,7 +29,7 @@ def audio_cell(audio: Audio) -> str:
     return FILE_SEPARATOR.join(str(path.absolute()) for path in audio.paths)
 
 
-def write_textgrid(path: Path, recording: Recording, cuts: list[Cut]) -> None:
+def textgrid_bytes(recording: Recording, cuts: list[Cut]) -> bytes:
     """Give each speaker a tier, in which a turn bears its cut's name and is followed by its tail."""
     from praatio import textgrid
 
@@ -50,7 +51,10 @@ def write_textgrid(path: Path, recording: Recording, cuts: list[Cut]) -> None:
     grid = textgrid.Textgrid(0, duration)
     for name, entries in tiers.items():
         grid.addTier(textgrid.IntervalTier(name, entries, 0, duration))
-    grid.save(str(path), "long_textgrid", includeBlankSpaces=True)
+    with TemporaryDirectory() as folder:  # praatio writes only to a path.
+        path = Path(folder, "turns.TextGrid")
+        grid.save(str(path), "long_textgrid", includeBlankSpaces=True)
+        return path.read_bytes()
 
 
 def holds_turns(tiers: list[Tier]) -> bool:
