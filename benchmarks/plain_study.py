@@ -67,7 +67,7 @@ class PlainSplit:
     def scan(self, collar: str, features: Sequence[Ints]) -> list[Floats]:
         self._prepare(collar)
         penalty = self._tuned(self.versions[0])
-        blocks = [self.scaled[:, :0], *(version[:, own] for own in features for version in self.versions[:-1])]
+        blocks = [self.scaled[:, :0], *(version[:, columns] for columns in features for version in self.versions[:-1])]
         return [self._logistic(block, penalty) for block in blocks]
 
     def _prepare(self, collar: str) -> None:
@@ -128,7 +128,7 @@ def scores(design: Design, collar: str, by_split: list[list[Floats]]) -> Floats:
     labels = design.labels(collar)[design.reported_rows()]
     kept = labels != DROPPED
     members = (np.concatenate(member)[kept] for member in zip(*by_split, strict=True))
-    return np.array([(balanced_bits(labels[kept], own), roc_auc_score(labels[kept], own)) for own in members])
+    return np.array([(balanced_bits(labels[kept], member), roc_auc_score(labels[kept], member)) for member in members])
 
 
 def reconstruct(design: Design, states: Floats, targets: Floats, window: int) -> float:
@@ -147,8 +147,9 @@ def reconstruct(design: Design, states: Floats, targets: Floats, window: int) ->
                 errors[place] += np.square(guess - wanted[testing]).sum(axis=0)
         chosen, guess = errors.argmin(axis=0), np.empty((len(reported), targets.shape[1]))
         for place in set(chosen):
-            own = chosen == place
-            guess[:, own] = Ridge(alphas[place]).fit(inputs, wanted[:, own]).predict(unseen).reshape(len(unseen), -1)
+            columns = chosen == place
+            model = Ridge(alphas[place]).fit(inputs, wanted[:, columns])
+            guess[:, columns] = model.predict(unseen).reshape(len(unseen), -1)
         network = MLPRegressor(hidden_layer_sizes=(64,), early_stopping=True, n_iter_no_change=4, random_state=0)
         network.fit(inputs, StandardScaler().fit_transform(wanted)).predict(unseen)
     truth = targets[reported]

@@ -46,9 +46,12 @@ def _races(cuts: int, layer: str) -> Iterator[Race]:
             ours = where(study.parts.gather(table)[table], metric="bits", quantity="joint")["value"]
             return f"joint bits differ by {np.abs(ours - theirs).max():.0e}"
 
-        curve_seconds, theirs = timed(lambda: [plain.family(own, "logistic", MAIN_COLLAR) for own in plain.layers])
+        curve_seconds, theirs = timed(
+            lambda: [plain.family(source, "logistic", MAIN_COLLAR) for source in plain.layers]
+        )
         seconds = _our_part(study, curve.plan, detectors="logistic", collars=MAIN_COLLAR)
-        yield Race(f"curve, {size}", PLAIN, curve_seconds, seconds, 5, gap("curve", [own[1, 0] for own in theirs]))
+        joint_bits = [scores[1, 0] for scores in theirs]
+        yield Race(f"curve, {size}", PLAIN, curve_seconds, seconds, 5, gap("curve", joint_bits))
 
         scan_seconds, theirs = timed(partial(plain.scan, MAIN_COLLAR))
         seconds = _our_part(study, features.plan, collars=MAIN_COLLAR)

@@ -46,7 +46,7 @@ def _epoch_race() -> Race:
         settings = head_settings(experiment, list(layers.values()))
         settings |= {"modulated": list(layers)[1:], "side_dims": 64, "listens": True}
         extractor, encoder = (
-            own.from_pretrained(_ENCODER) for own in (transformers.AutoFeatureExtractor, transformers.AutoModel)
+            kind.from_pretrained(_ENCODER) for kind in (transformers.AutoFeatureExtractor, transformers.AutoModel)
         )
 
         def afresh(rows: list[int]) -> Batch:

@@ -37,7 +37,8 @@ def measured(*arguments: object) -> tuple[float, float]:
     with psutil.Popen([TURNPROBE, *map(str, arguments)], stdout=subprocess.DEVNULL) as command:
         while command.poll() is None:
             try:
-                peak = max(peak, sum(own.memory_info().rss for own in (command, *command.children(recursive=True))))
+                processes = (command, *command.children(recursive=True))
+                peak = max(peak, sum(process.memory_info().rss for process in processes))
             except psutil.NoSuchProcess:
                 continue
             time.sleep(0.1)

@@ -14,8 +14,8 @@ def coverage(speakers: int, seed_effect: float, corpora: int, draws: int) -> dic
     for corpus in range(corpora):
         rng, owner = rng_for("coverage", corpus), np.repeat(np.arange(speakers), _UTTERANCES_EACH)
         words = rng.integers(4, 20, len(owner))
-        own = rng.uniform(20, 40, (speakers, 1)) + rng.normal(_TRUE_POINTS, 3, (speakers, 1)) * [1, 0]
-        rates = own[owner, :, None] + rng.normal(0, seed_effect, (2, _SEEDS))
+        speaker_rates = rng.uniform(20, 40, (speakers, 1)) + rng.normal(_TRUE_POINTS, 3, (speakers, 1)) * [1, 0]
+        rates = speaker_rates[owner, :, None] + rng.normal(0, seed_effect, (2, _SEEDS))
         errors = rng.binomial(words[:, None, None], rates.clip(0, 100) / 100)
         sums = resampled_sums(np.column_stack([errors[:, 0] - errors[:, 1], words]), owner, rng, draws)
         for protocol in covered:

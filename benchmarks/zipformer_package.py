@@ -68,12 +68,14 @@ class Reference(nn.Module):
     @torch.inference_mode()
     def layers(self, log_mel: Tensor) -> list[Tensor]:
         found = []
-        hooks = [stack.register_forward_hook(lambda _, __, own: found.append(own)) for stack in self.encoder.encoders]
+        hooks = [
+            stack.register_forward_hook(lambda _, __, output: found.append(output)) for stack in self.encoder.encoders
+        ]
         frames, lengths = self.encoder_embed(log_mel[None], torch.tensor([len(log_mel)]))
         found.append(self.encoder(frames.transpose(0, 1), lengths)[0])
         for hook in hooks:
             hook.remove()
-        return [own[:, 0] for own in found]
+        return [output[:, 0] for output in found]
 
     @torch.inference_mode()
     def streamed(self, log_mel: Tensor) -> Tensor:

@@ -35,12 +35,14 @@ def write_run(run, cuts):
 def spelled(run):
     """Return each cut's letters as one-hot frames at 50 Hz."""
     texts = Cache.open(run).cuts["text"].str.lower()
-    return [np.eye(DIMS)[[LETTERS.index(own) for own in f"_{text}_"]].repeat(FRAMES_A_LETTER, 0) for text in texts]
+    return [
+        np.eye(DIMS)[[LETTERS.index(letter) for letter in f"_{text}_"]].repeat(FRAMES_A_LETTER, 0) for text in texts
+    ]
 
 
 def noise(run, seed, scale=1.0):
     rng = np.random.default_rng(seed)
-    return [rng.normal(0, scale, own.shape) for own in spelled(run)]
+    return [rng.normal(0, scale, frames.shape) for frames in spelled(run)]
 
 
 def added(*streams):

@@ -55,7 +55,7 @@ def import_arrays(run, name, values, **options):
     cache, path = Cache.open(run), run / f"{name}.h5"
     with h5py.File(path, "w") as file:
         file.attrs["frame_rate"] = FRAME_RATE
-        for layer, own in values.items() if isinstance(values, dict) else [("", values)]:
-            for cut, frames in zip(cache.cuts["cut"], np.split(own, cache.offsets[1:-1]), strict=True):
+        for layer, states in values.items() if isinstance(values, dict) else [("", values)]:
+            for cut, frames in zip(cache.cuts["cut"], np.split(states, cache.offsets[1:-1]), strict=True):
                 file[f"{layer}/{cut}"] = frames
     pipelines.import_stream(run, path, name, **options)

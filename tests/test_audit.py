@@ -146,8 +146,8 @@ def test_a_causal_state_is_what_the_encoder_gives_with_the_future_cut_off(audite
         audio = soundfile.read(audited / f"corpus/{prefix.recording}.flac", dtype="float32")[0][:, prefix.channel]
         heard = audio[round(prefix.start * 16_000) :][: (frame + 2) * 640]
         # 200 ms ahead, less the 40 allowed, is four frames late.
-        own = frame - 4 * (stream == "honest")
-        expected = Peeker()(heard)["later"][2 * own : 2 * own + 2].mean(axis=0) if own >= 0 else 0
+        delayed = frame - 4 if stream == "honest" else frame
+        expected = Peeker()(heard)["later"][2 * delayed : 2 * delayed + 2].mean(axis=0) if delayed >= 0 else 0
         np.testing.assert_allclose(state, expected, atol=0.05)
 
 

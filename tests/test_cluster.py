@@ -114,7 +114,9 @@ def test_a_local_cluster_listens_on_loopback_only_and_gives_the_same_tables(extr
     def note_ports(_):
         for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
             if process.status() != psutil.STATUS_ZOMBIE:
-                listening.update(own.laddr.ip for own in process.net_connections() if own.status == psutil.CONN_LISTEN)
+                listening.update(
+                    link.laddr.ip for link in process.net_connections() if link.status == psutil.CONN_LISTEN
+                )
 
     assert_same_tables(
         pipelines.probe(extracted, **QUICK, out=tmp_path, scheduler="local", jobs=2, on_curve=note_ports), tables

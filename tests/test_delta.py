@@ -101,7 +101,7 @@ def test_streams_that_cannot_be_subtracted_say_how_they_differ(planted, tmp_path
     import_cuts(
         run, "twin", *([Cache.open(run).read("b", n, cut) for cut in Cache.open(run).cuts["cut"]] for n in "01")
     )
-    import_cuts(run, "narrow", *[[own[::2, :5] for own in noise(run, 0)]] * 2, frame_rate=25)
+    import_cuts(run, "narrow", *[[frames[::2, :5] for frames in noise(run, 0)]] * 2, frame_rate=25)
     for tuned, pretrained, message in (
         ("b", "b", "b minus b is zero"),
         ("b", "twin", "b minus twin is zero"),
@@ -128,7 +128,7 @@ def test_the_top_layers_on_a_cached_layer_are_the_whole_model(kind, top, tmp_pat
     clips = [np.random.default_rng(n).normal(0, 0.1, n).astype(np.float32) for n in (6400, 16_000)]
     with torch.inference_mode():
         states = [encoder.reference(clip) for clip in clips]
-        found = model(Batch.of([{BELOW: own[str(2 - top)]} for own in states]))[0, : len(states[0]["2"])]
+        found = model(Batch.of([{BELOW: layers[str(2 - top)]} for layers in states]))[0, : len(states[0]["2"])]
         last = encoder.model.encoder.layer_norm(states[0]["2"]) if "large" in kind else states[0]["2"]
         torch.testing.assert_close(found, 8 * model.head(last), atol=1e-3, rtol=1e-3)
 
@@ -141,7 +141,9 @@ def papers_set_up(calls, tmp_path_factory):
     for kind in ("wavlm", "hubert", "wav2vec2"):
         original = save_random_model(f"{kind}-large", folder / kind)
         pipelines.finetune(calls, folder / f"{kind}-myst", original, **tuning)
-        encoders += [folder / f"{kind}-myst", *[original] * (kind != "wavlm")]
+        encoders.append(folder / f"{kind}-myst")
+        if kind != "wavlm":
+            encoders.append(original)
     pipelines.extract(calls, folder / "run", encoders, task="asr", limit=36)
     return folder
 
@@ -179,8 +181,8 @@ def test_the_cached_difference_is_that_of_plain_transformers(papers_set_up, call
     assert not any(report.values())
     with torch.inference_mode():
         b, c = (
-            own(**inputs, output_hidden_states=True)
-            for own in (tuned, transformers.AutoModel.from_pretrained(papers_set_up / "hubert"))
+            model(**inputs, output_hidden_states=True)
+            for model in (tuned, transformers.AutoModel.from_pretrained(papers_set_up / "hubert"))
         )
     expected = (b.hidden_states[-1] - c.hidden_states[-1])[0].numpy()
     found = (cache.read("hubert-myst", 2, cut) - cache.read("hubert", 2, cut))[: len(expected)]
@@ -215,7 +217,7 @@ def test_whisper_is_tuned_in_its_top_layers_only_and_loads_anywhere(calls, devic
     original, folder = save_random_model("whisper", tmp_path / "whisper"), tmp_path / "tuned"
     options = QUICK | {"top": 1, "epochs": 3, "limit": 24, "device": device}
     table = pipelines.finetune(calls, folder, original, **options)
-    before, after = (transformers.WhisperModel.from_pretrained(own).state_dict() for own in (original, folder))
+    before, after = (transformers.WhisperModel.from_pretrained(path).state_dict() for path in (original, folder))
     changed = {".".join(name.split(".")[:3]) for name in before if not torch.equal(before[name], after[name])}
     assert changed == {"encoder.layers.1", "encoder.layer_norm.weight", "encoder.layer_norm.bias"}
 

@@ -65,8 +65,8 @@ def test_too_few_usable_speakers_or_cuts_are_refused():
 def test_a_shift_rolls_every_cut_within_itself_and_never_by_zero(lengths, seed):
     order = shifted_rows(np.array(lengths), rng_for(seed))
     edges = np.cumsum(lengths)[:-1]
-    for rolled, own in zip(np.split(order, edges), np.split(np.arange(len(order)), edges), strict=True):
-        assert any((rolled == np.roll(own, offset)).all() for offset in range(1, max(len(own), 2)))
+    for rolled, rows in zip(np.split(order, edges), np.split(np.arange(len(order)), edges), strict=True):
+        assert any((rolled == np.roll(rows, offset)).all() for offset in range(1, max(len(rows), 2)))
 
 
 def test_the_residual_loses_what_moves_with_the_input_and_keeps_a_cut_cue():

@@ -65,12 +65,12 @@ def clips(calls):
 def test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, device, clips, tmp_path):
     source = save_random_model(kind, tmp_path)
     expected = list(library_states(source, clips))
-    for found, own in zip(encode(source, clips, device=device), expected, strict=True):
-        np.testing.assert_allclose(found, own, rtol=2e-3, atol=2e-3 if device == "cpu" else 0.05)
-    for found, own in zip(encode(source, clips, ["0", "1"], device=device), expected, strict=True):
-        assert cosines(found, own[:2]).min() > 0.99999
-    for found, own in zip(encode(source, clips, precision="bfloat16", device=device), expected, strict=True):
-        assert cosines(found, own).min() > 0.995
+    for found, wanted in zip(encode(source, clips, device=device), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=2e-3, atol=2e-3 if device == "cpu" else 0.05)
+    for found, wanted in zip(encode(source, clips, ["0", "1"], device=device), expected, strict=True):
+        assert cosines(found, wanted[:2]).min() > 0.99999
+    for found, wanted in zip(encode(source, clips, precision="bfloat16", device=device), expected, strict=True):
+        assert cosines(found, wanted).min() > 0.995
 
 
 @pytest.mark.parametrize("kind", ["wav2vec2", "wavlm-large", "data2vec", "whisper"])
@@ -149,8 +149,8 @@ def test_auto_keeps_float32_where_half_precision_would_do_harm(clips, tmp_path):
         precision, cosine = runner.settle_precision("bfloat16", clips)
     assert "attention 2" in precision.exact_parts
     assert cosine > 0.999
-    for found, own in zip(encode(source, clips, precision="auto"), library_states(source, clips), strict=True):
-        assert cosines(found, own).min() > 0.995
+    for found, wanted in zip(encode(source, clips, precision="auto"), library_states(source, clips), strict=True):
+        assert cosines(found, wanted).min() > 0.995
 
 
 def test_an_encoder_that_has_run_in_half_precision_is_exact_again_afterwards(clips, tmp_path):

@@ -67,7 +67,7 @@ def test_two_encoders_are_extracted_into_a_new_run_at_once(calls, tiny_encoder, 
         [TURNPROBE, "extract", calls, tmp_path, "--encoder", f"{name}={tiny_encoder}", "--precision", "float32"]
         for name in "ab"
     ]
-    assert [command.wait() for command in [subprocess.Popen(own) for own in both]] == [0, 0]
+    assert [command.wait() for command in [subprocess.Popen(arguments) for arguments in both]] == [0, 0]
     assert set(json.loads((tmp_path / "manifest.json").read_text())["extract"]["streams"]) == {
         "fbank",
         "prosody",
@@ -140,7 +140,7 @@ def test_a_repeat_reads_no_shard_until_a_reader_meets_damage(run, calls, tiny_en
 def test_a_repair_encodes_only_the_batches_of_the_damaged_shard(run, calls, tiny_encoder, extracted, monkeypatch):
     states, encoded = Wav2Vec2.states, []
     monkeypatch.setattr(
-        Wav2Vec2, "states", lambda own, batch, layers: encoded.extend(batch) or states(own, batch, layers)
+        Wav2Vec2, "states", lambda encoder, batch, layers: encoded.extend(batch) or states(encoder, batch, layers)
     )
     (run / "cache.zarr/tiny/1/c/1/0").unlink()
     pipelines.extract(calls, run, tiny_encoder)

@@ -36,7 +36,9 @@ def test_the_paper_preset_has_the_papers_sizes():
     head = {"alphabet": alphabet_of(["it's"]), "layers": layers, "dims": 768}
     head |= {"width": paper.width, "hidden": paper.hidden, "depth": paper.depth}
     modules = head | {"modulated": layers[1:], "side_dims": 64}
-    baseline, null, learned = (build_model("film", own) for own in (head, modules, modules | {"listens": True}))
+    baseline, null, learned = (
+        build_model("film", settings) for settings in (head, modules, modules | {"listens": True})
+    )
     assert size_of(null.films) == 1_228_056
     assert (round(size_of(baseline) / 1e6, 2), round(size_of(null) / 1e6, 2)) == (10.93, 12.16)
     assert size_of(null) == size_of(learned)
@@ -72,7 +74,7 @@ def test_the_prosody_loss_and_agreement_skip_undefined_frames():
     lesson = torch.randn(30, 85)
     lesson[:, 81], lesson[::2, 80], lesson[::3, 82] = lesson[:, 81] > 0, torch.nan, torch.nan
     model, batch = ProsodyEncoder(), Batch.of([{LESSON: lesson}])
-    found, wanted = (own.detach() for own in model.predictions(batch))
+    found, wanted = (values.detach() for values in model.predictions(batch))
     squared = (found - lesson[:, 80:]).square().nanmean(dim=0)
     voicing = functional.binary_cross_entropy_with_logits(found[:, 1], lesson[:, 81])
     assert model.loss(batch).item() == approx((squared[0] + voicing + 0.5 * squared[2:].sum()).item())
@@ -109,8 +111,8 @@ def test_an_answer_only_in_the_side_input_is_found(run, device):
     hypotheses, cuts = pd.read_parquet(run / "hypotheses.parquet"), Cache.open(run).cuts
     assert set(hypotheses["speaker"]).isdisjoint(cuts["speaker"][cuts["split"] != "test"])
     for row in pd.read_csv(run / "results/wer.csv").itertuples():
-        own = hypotheses.query("condition == @row.condition and seed == @row.seed")
-        assert row.wer == approx(wer(own["reference"], own["hypothesis"]))
+        rows = hypotheses.query("condition == @row.condition and seed == @row.seed")
+        assert row.wer == approx(wer(rows["reference"], rows["hypothesis"]))
     assert set(zip(tables["rho"]["condition"], tables["rho"]["layer"], strict=True)) == {
         ("null_control", "1"),
         ("learned", "1"),
@@ -183,7 +185,7 @@ def test_unfit_caches_are_explained(run, extracted, tmp_path, capsys):
     with pytest.raises(UserError, match="has no transcripts"):
         pipelines.film(write_run(tmp_path / "silent", cuts.assign(text="")))
 
-    import_cuts(run, "slow", [own[::4] for own in spelled(run)], frame_rate=12.5)
+    import_cuts(run, "slow", [frames[::4] for frames in spelled(run)], frame_rate=12.5)
     with pytest.raises(UserError, match=r"too long for its audio. u\d+ needs \d+ frames.*slow, 12.5 Hz"):
         pipelines.film(run, encoder="slow", add="noise")
 

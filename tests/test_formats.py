@@ -38,7 +38,7 @@ LAUGH = ("B", 1, 15.0, 17.0)
 
 def lines(path, template, rows=SEGMENTS, header=""):
     fields = [{"n": n, "c": c, "c1": c + 1, "a": a, "b": b, "d": b - a, "i": i} for i, (n, c, a, b) in enumerate(rows)]
-    path.write_text(header + "".join(template.format(**own) + "\n" for own in fields), encoding="utf-8")
+    path.write_text(header + "".join(template.format(**values) + "\n" for values in fields), encoding="utf-8")
 
 
 def textgrid(path, tiers, command="Save as text file"):
@@ -90,8 +90,9 @@ def lhotse(folder, as_cuts=False):
             {"type": "command", "channels": [c], "source": f"sph2pipe -f wav -p -c {c + 1} {NAME}.wav"} for c in (0, 1)
         ],
     }
+    cut_start = 0.5 if as_cuts else 0
     supervisions = [
-        {"id": str(a), "recording_id": NAME, "start": a - 0.5 * as_cuts, "duration": b - a, "channel": c, "speaker": n}
+        {"id": str(a), "recording_id": NAME, "start": a - cut_start, "duration": b - a, "channel": c, "speaker": n}
         for n, c, a, b in SEGMENTS
     ]
     cut = {"id": "cut", "start": 0.5, "duration": 19, "supervisions": supervisions, "recording": recording}
@@ -111,11 +112,11 @@ def kaldi(folder):
 
 def switchboard(folder):
     for side in "AB":
-        own = [row for row in SEGMENTS if row[0] == side]
+        rows = [row for row in SEGMENTS if row[0] == side]
         lines(
             folder / f"sw2001{side}-ms98-a-trans.text",
             "sw2001{n}-ms98-a-000{i} {a} {b} hi [noise] there",
-            own,
+            rows,
             f"sw2001{side}-ms98-a-0009 0 0.9 [silence]\n",
         )
 
@@ -282,8 +283,8 @@ def test_any_piece_of_any_audio_format_lies_where_it_should(calls, tmp_path, suf
         found, expected = audio.read(start, end), samples[round(start * rate) : round(end * rate)]
         assert np.corrcoef(found.ravel(), expected.ravel())[0, 1] > 0.97
         ends = [start + 0.04, end + 9, end, start]
-        for prefix, own in zip(audio.read_prefixes(start, ends), ends, strict=True):
-            np.testing.assert_array_equal(prefix, audio.read(start, own))
+        for prefix, prefix_end in zip(audio.read_prefixes(start, ends), ends, strict=True):
+            np.testing.assert_array_equal(prefix, audio.read(start, prefix_end))
 
 
 def matched(found, truth):
@@ -296,9 +297,9 @@ def without_annotation(source, folder, echo=0.0, delay=0.0, split=False):
     for path in source.glob("*.flac"):
         samples, rate = soundfile.read(path)
         samples += echo * np.roll(samples[:, ::-1], round(delay * rate), axis=0)
-        sides = {f"_{side}": own for side, own in zip("AB", samples.T, strict=True)} if split else {"": samples}
-        for side, own in sides.items():
-            soundfile.write(folder / f"{path.stem}{side}.wav", own, rate, subtype="FLOAT")
+        sides = {f"_{side}": channel for side, channel in zip("AB", samples.T, strict=True)} if split else {"": samples}
+        for side, channel in sides.items():
+            soundfile.write(folder / f"{path.stem}{side}.wav", channel, rate, subtype="FLOAT")
     return pipelines.cuts(folder)
 
 

@@ -130,7 +130,7 @@ def test_a_conversion_command_gets_arguments_and_its_failure_is_explained(tmp_pa
 
 @pytest.fixture(scope="module")
 def ablated(spliced, tmp_path_factory):
-    """A finished ablation, its training_plan, and every batch that it trained on."""
+    """A finished ablation, its tables, and every batch that it trained on."""
     run, batches = shutil.copytree(spliced, tmp_path_factory.mktemp("ablated") / "run"), []
     original = TwoStageTraining.batch
 
@@ -167,10 +167,10 @@ def test_training_meets_only_training_speech_under_its_own_labels(ablated):
     assert any(max(rows) >= len(cuts) for _, rows, _ in batches)
     assert any(len(rows) > training_plan.recipe.batch for _, rows, _ in batches)
     for _, rows, batch in batches:
-        own = everything.iloc[rows]
-        assert set(own["split"]) == {"train"}
-        assert batch.lengths.tolist() == approx((50 * (own["end"] - own["start"])).tolist(), abs=1)
-        expected = pd.Series([normalise(text, keep=training_plan.tagged.tags) for text in own["text"]])
+        taken = everything.iloc[rows]
+        assert set(taken["split"]) == {"train"}
+        assert batch.lengths.tolist() == approx((50 * (taken["end"] - taken["start"])).tolist(), abs=1)
+        expected = pd.Series([normalise(text, keep=training_plan.tagged.tags) for text in taken["text"]])
         assert list(batch.texts) in (expected.tolist(), expected.str.replace(r"<\w+>", "<NV>", regex=True).tolist())
 
 
@@ -197,8 +197,8 @@ def test_sweeps_add_their_conditions_beside_the_rest(ablated, tmp_path):
     assert {"rare_25", "rare_50", "scaffold_breath"} <= set(growth.index)
     training_plan, halved = ablated[2][0][0], Variant().swept("rare", [], 2)[1]
     rarest = [
-        sum(training_plan.tagged.rare[0] in training_plan.tags_of[row] for row in training_plan.natural_rows(own))
-        for own in (Variant(), halved)
+        sum(training_plan.tagged.rare[0] in training_plan.tags_of[row] for row in training_plan.natural_rows(variant))
+        for variant in (Variant(), halved)
     ]
     assert rarest[1] == -(-rarest[0] // 2)
 
@@ -218,7 +218,7 @@ def test_the_fbank_form_learns_words_and_tags(spliced, device, tmp_path, turnpro
         np.mean(
             [
                 set(a) == set(b)
-                for a, b in zip(*(own.str.findall("<.*?>") for own in (known["text"], written)), strict=True)
+                for a, b in zip(*(texts.str.findall("<.*?>") for texts in (known["text"], written)), strict=True)
                 if a
             ]
         )
@@ -242,7 +242,7 @@ def test_a_words_only_model_can_start_the_curriculum(run):
     earlier = run / "models/nonverbal_words/words_only-seed0"
     pipelines.nonverbal(run, start_from=earlier, rate=1e-9, **few)
     models = (earlier, run / "models/nonverbal/no_conversion-seed0")
-    first, second = (load_model(own)[0].entry.weight for own in models)
+    first, second = (load_model(folder)[0].entry.weight for folder in models)
     torch.testing.assert_close(first, second)
     with pytest.raises(UserError, match="reads dims 32, not 80"):
         pipelines.nonverbal(run, start_from=earlier, input="fbank", **few)
@@ -261,7 +261,9 @@ def test_another_system_is_scored_as_scikit_learn_scores_it(run, form, tmp_path)
     lines = [f"{cut} {text}" for cut, text in zip(cuts["cut"], written, strict=True)]
     path = tmp_path / ("other.txt" if form == "lines" else "other.csv")
     path.write_text(
-        "\r\n".join(lines if form == "lines" else ["Results", "ID;Text", *(own.replace(" ", ";", 1) for own in lines)])
+        "\r\n".join(
+            lines if form == "lines" else ["Results", "ID;Text", *(line.replace(" ", ";", 1) for line in lines)]
+        )
     )
     tables = pipelines.nonverbal(run, score=path)
     assert tables["wer"]["wer"].tolist() == [0]

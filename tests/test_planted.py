@@ -80,7 +80,7 @@ def test_the_scan_and_every_selector_find_one_useful_feature_among_40_useless_on
     scan = where(tables["features"], metric="bits", quantity="gain_corrected")
     assert scan[(scan["p_adjusted"] < 0.05) & (scan["value"] > 0.0015)]["feature"].tolist() == ["17"]
     assert (scan["p_adjusted"] >= scan["p"]).all()
-    assert all("17" in set(own["feature"]) for _, own in tables["selection"].groupby("selector"))
+    assert all("17" in set(chosen["feature"]) for _, chosen in tables["selection"].groupby("selector"))
     refit = where(tables["refit"], metric="bits", quantity="gain_corrected").set_index("selector")["value"]
     assert refit["consensus"] == approx(refit["all"], rel=0.3)
 
@@ -119,8 +119,8 @@ def test_the_whole_curve_matches_a_plain_scikit_learn_script(tmp_path):
 @pytest.mark.parametrize(("speakers", "corpora"), [(12, 48), (40, 24)])
 def test_quick_calibration_without_timing(speakers, corpora):
     trials = [trial(speakers, number, 0.0, "strict", ["logistic"]) for number in range(1000, 1000 + corpora)]
-    assert sum(own["helps"] for own in trials) <= 1
-    assert np.mean([own["excludes 0, logistic"] for own in trials]) <= 0.13
+    assert sum(outcome["helps"] for outcome in trials) <= 1
+    assert np.mean([outcome["excludes 0, logistic"] for outcome in trials]) <= 0.13
 
 
 def test_quick_calibration_with_timing():

@@ -79,17 +79,17 @@ def test_alone_and_joint_can_be_recomputed_from_the_predictions(studied):
     predictions, curve = pd.read_parquet(studied / "predictions.parquet"), where(table(studied, "curve"), collar="10")
     groups = predictions.groupby(["encoder", "layer", "detector", "input"])
     assert len(groups) == 12
-    for (encoder, layer, detector, name), own in groups:
-        labels = own["label"].to_numpy()
+    for (encoder, layer, detector, name), frames in groups:
+        labels = frames["label"].to_numpy()
         expected = [
-            log_loss(labels, own["probability"], sample_weight=1 / np.bincount(labels)[labels]) / np.log(2),
-            roc_auc_score(labels, own["probability"]),
-            own["fires"][labels == 0].mean(),
+            log_loss(labels, frames["probability"], sample_weight=1 / np.bincount(labels)[labels]) / np.log(2),
+            roc_auc_score(labels, frames["probability"]),
+            frames["fires"][labels == 0].mean(),
         ]
         assert where(curve, encoder=encoder, layer=layer, detector=detector, quantity=name)["value"].tolist() == approx(
             expected, abs=1e-6
         )
-        assert own["fires"][labels == 1].mean() == approx(0.9, abs=0.1)
+        assert frames["fires"][labels == 1].mean() == approx(0.9, abs=0.1)
 
     framed = predictions.merge(Cache.open(studied).cuts, on="cut")
     past_end = framed["frame"] - ((framed["turn_end"] - framed["start"]) * 25 + 1e-6).astype(int)
@@ -213,7 +213,7 @@ def test_in_a_browser_a_speakers_name_stays_text(studied, tmp_path):
     (tmp_path / "page.html").write_text(page, encoding="utf-8")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
     flags += "disable-component-update disable-sync dump-dom"
-    as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [browser, *(f"--{flag}" for flag in flags.split()), *as_root, f"--user-data-dir={tmp_path / 'profile'}"]
     dom = subprocess.run(
         [*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120
@@ -222,7 +222,7 @@ def test_in_a_browser_a_speakers_name_stays_text(studied, tmp_path):
     tags, texts = [], []
     parser = html.parser.HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
-    parser.dataset(dom)
+    parser.feed(dom)
     assert (tags.count("img"), tags.count("script")) == (8, 0)
     assert ":<script>" in "".join(texts)
     assert "<title>turnprobe" in dom

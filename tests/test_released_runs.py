@@ -53,7 +53,7 @@ def test_an_asr_run_of_format_version_1_keeps_its_trainings_and_models(tmp_path,
     pd.testing.assert_frame_equal(pd.read_csv(run / "results/wer.csv"), wer)
 
     model, described = load_model(run / "models/delta/concat-seed0")
-    dataset = Dataset((run,), {name: Source(**own) for name, own in described["inputs"].items()})
+    dataset = Dataset((run,), {name: Source(**fields) for name, fields in described["inputs"].items()})
     found = decode(model, dataset, np.flatnonzero(Cache.open(run).cuts["split"] == "test"), torch.device("cpu"))
-    assert [own.text for own in found] == written.query("condition == 'concat'")["hypothesis"].tolist()
-    assert all(own.text for own in found)
+    assert [hypothesis.text for hypothesis in found] == written.query("condition == 'concat'")["hypothesis"].tolist()
+    assert all(hypothesis.text for hypothesis in found)

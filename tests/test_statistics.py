@@ -22,11 +22,11 @@ def test_each_draw_equals_scoring_the_resampled_speakers(decimals):
     logits = (rng.normal(size=900) + labels).round(decimals)
     weights = speaker_draws(9, rng)[:6]
     found = [Scorer(labels, speakers, weights).score(metric, logits, logits > 0) for metric in metrics.METRICS]
-    for counts, own in zip(weights.astype(int), np.transpose(found), strict=True):
+    for counts, scores in zip(weights.astype(int), np.transpose(found), strict=True):
         rows = np.repeat(np.arange(900), counts[speakers] * (labels >= 0))
         truth = labels[rows]
         bits = log_loss(truth, expit(logits[rows]), sample_weight=1 / np.bincount(truth)[truth]) / np.log(2)
-        assert own == approx([bits, roc_auc_score(truth, logits[rows]), (logits[rows][truth == 0] > 0).mean()])
+        assert scores == approx([bits, roc_auc_score(truth, logits[rows]), (logits[rows][truth == 0] > 0).mean()])
 
 
 @pytest.mark.parametrize("speakers", [1, 7, 50, 800])
@@ -103,7 +103,9 @@ def test_halving_an_interval_takes_four_times_the_speakers():
 
 def similarity(a, b, held_out=False):
     views = (View.of(x[:2000], x[2000:]) if held_out else View.of(x, x) for x in (a, b))
-    return similarities(*views, [slice(None), np.random.default_rng(0).permutation(len(a) - 2000 * held_out)])
+    return similarities(
+        *views, [slice(None), np.random.default_rng(0).permutation(len(a) - 2000 if held_out else len(a))]
+    )
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ def test_the_loss_and_its_gradient_are_a_sum_over_all_alignments(most_kept, devi
     found = transducer_loss.transducer_loss(join, encoded, lengths, predicted, targets)
     scores = join(encoded[:, :, None], predicted[:, None]).log_softmax(-1)
     expected = torch.stack(
-        [over_all_alignments(own[:n], target) for own, n, target in zip(scores, lengths, targets, strict=True)]
+        [over_all_alignments(cut[:n], target) for cut, n, target in zip(scores, lengths, targets, strict=True)]
     )
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(
@@ -86,10 +86,10 @@ def test_block_by_block_is_the_training_pass_whatever_the_padding():
     torch.manual_seed(0)
     model, frames, lengths = Emformer(SIZE).eval(), torch.randn(3, 30, 8), torch.tensor([30, 17, 1])
     whole = model(frames, lengths)
-    for own, length, expected in zip(frames, lengths.tolist(), whole, strict=True):
+    for cut, length, expected in zip(frames, lengths.tolist(), whole, strict=True):
         state, blocks = State(), []
         for start in range(0, length, SIZE.block):
-            heard = own[None, start:length][:, : SIZE.block + SIZE.right]
+            heard = cut[None, start:length][:, : SIZE.block + SIZE.right]
             block, state = model.advance(heard, torch.tensor([heard.shape[1]]), 1, state)
             blocks.append(block[0])
         torch.testing.assert_close(torch.cat(blocks)[:length], expected[:length])
@@ -129,8 +129,8 @@ def test_batched_and_streaming_decoding_are_plain_greedy_decoding(device):
     model.to_joint.weight *= 3
     batch = Batch.of(cuts).to(torch.device(device))
     found = model.decode(batch)
-    assert [own.text for own in found] == [
-        plain_greedy(model, own[:n]) for own, n in zip(*model.encode(batch), strict=True)
+    assert [hypothesis.text for hypothesis in found] == [
+        plain_greedy(model, encoded[:n]) for encoded, n in zip(*model.encode(batch), strict=True)
     ]
     assert len(found[0].text) > 10
     assert model.decode_streaming(batch) == found
@@ -148,7 +148,7 @@ def test_a_tag_is_one_piece_and_stage_2_starts_from_copies_of_any_sound():
     assert len(pieces.encode(text)) == len(pieces.encode("the cat sat")) + 3
 
     model = transducer()
-    before = {name: own.clone() for name, own in model.state_dict().items()}
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
     model.split_any_sound()
     tags = [pieces.number_of[tag] for tag in TAGS]
     for name, expected in before.items():
@@ -187,11 +187,11 @@ def test_an_epoch_keeps_to_the_cap_and_scaffolds_only_with_common_related_tags(t
     epoch, scaffolds = rare_tags.balanced(rows, tags_of, rare, cap), rare_tags.scaffolds_for(rare, counts)
     batches = bucketed(epoch, lengths, 8, rng_for(1))
     extended = rare_tags.scaffolded(batches, rows, tags_of, scaffolds, lengths, rng_for(2))
-    taken, is_rare = np.bincount(np.concatenate(extended)), np.array([bool(set(rare) & set(own)) for own in tags_of])
+    taken, is_rare = np.bincount(np.concatenate(extended)), np.array([bool(set(rare) & set(tags)) for tags in tags_of])
     assert (taken[is_rare] == cap).all()
     assert (np.bincount(epoch)[~is_rare] == 1).all()
-    for batch, own in zip(batches, extended, strict=True):
-        assert own[: len(batch)] == batch
+    for batch, longer in zip(batches, extended, strict=True):
+        assert longer[: len(batch)] == batch
         wanted = {related for row in batch for tag in tags_of[row] for related in scaffolds.get(tag, ())}
-        assert all(wanted & set(tags_of[row]) and not is_rare[row] for row in own[len(batch) :])
-        assert (len(own) > len(batch)) == any(wanted & set(tags_of[row]) for row in rows[~is_rare])
+        assert all(wanted & set(tags_of[row]) and not is_rare[row] for row in longer[len(batch) :])
+        assert (len(longer) > len(batch)) == any(wanted & set(tags_of[row]) for row in rows[~is_rare])

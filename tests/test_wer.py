@@ -41,9 +41,9 @@ def misheard(count):
     references = [list(rng.choice(vocabulary, rng.integers(1, 14))) for _ in range(count)]
     edits = (lambda w: [w], lambda w: [], lambda w: [rng.choice(vocabulary)], lambda w: [w, rng.choice(vocabulary)])
     hypotheses = [
-        [new for w in own for new in edits[rng.choice(4, p=(0.7, 0.08, 0.15, 0.07))](w)] for own in references
+        [new for w in words for new in edits[rng.choice(4, p=(0.7, 0.08, 0.15, 0.07))](w)] for words in references
     ]
-    return [" ".join(own) for own in references], [" ".join(own) for own in hypotheses]
+    return [" ".join(words) for words in references], [" ".join(words) for words in hypotheses]
 
 
 def test_wer_is_total_errors_over_total_words():
@@ -76,9 +76,9 @@ def test_weights_are_poisson_within_drawn_speakers():
 def test_a_crossed_group_is_resampled_too():
     sums = resampled_sums(np.ones((1000, 1)), np.arange(1000), rng_for(0), 4000, crossed=np.arange(1000) % 4)
     one_group = (np.arange(1000) % 4 == 0)[:, None]
-    own = resampled_sums(one_group, np.arange(1000), rng_for(0), 4000, crossed=np.arange(1000) % 4)
+    group_sums = resampled_sums(one_group, np.arange(1000), rng_for(0), 4000, crossed=np.arange(1000) % 4)
     assert sums[1:].mean() == approx(1000, rel=0.01)
-    assert (own[1:] == 0).mean() == approx(0.75**4, abs=0.03)
+    assert (group_sums[1:] == 0).mean() == approx(0.75**4, abs=0.03)
 
 
 def test_intervals_cover_the_truth_under_speaker_and_seed_effects():
@@ -107,7 +107,7 @@ def test_contrasts_are_paired():
     found = wer_tables(table.sample(frac=1, random_state=0), {"one": [("same", "a"), ("worse", "a")]}, draws=2000)
     same, worse = found["contrasts"].itertuples()
     assert (same.value, same.low, same.high, same.p) == (0, 0, 0, 1)
-    assert worse.value == approx(wer(references, [f"{own} oh" for own in hypotheses]) - wer(references, hypotheses))
+    assert worse.value == approx(wer(references, [f"{text} oh" for text in hypotheses]) - wer(references, hypotheses))
     assert 0 < worse.low < worse.value < worse.high
     assert worse.p_adjusted == approx(2 * worse.p)
 

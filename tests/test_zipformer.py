@@ -78,7 +78,7 @@ def test_frames_are_centred_where_the_encoder_says(tmp_path):
 )
 def test_a_checkpoint_that_does_not_fit_names_the_tensor(name, tensor, problem, tmp_path):
     weights = Reference(SMALL).state_dict() | {name: tensor}
-    torch.save({key: own for key, own in weights.items() if own is not None}, tmp_path / "model.pt")
+    torch.save({key: value for key, value in weights.items() if value is not None}, tmp_path / "model.pt")
     with pytest.raises(UserError, match=f"{name} ?{problem}"):
         load_encoder(f"zipformer:{tmp_path / 'model.pt'}")
 
