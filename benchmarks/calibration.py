@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,20 +12,13 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import SplineTransformer
 from tqdm import tqdm
 
-from benchmarks.simulation import WITHOUT_TIMING, simulate
-from turnprobe.analysis.verdicts import VERDICT_KEYS, verdict_table
+from tests.support.calibration import SAMPLED, trial
+from tests.support.simulation import simulate
 from turnprobe.extract.frames import MAIN_COLLAR, rng_for
-from turnprobe.pipelines.study.curve import inputs_for
-from turnprobe.pipelines.study.scoring import Panel
-from turnprobe.probes.comparison import DETECTORS, Family, Outcome, make_detector
-from turnprobe.probes.design import PROTOCOLS, Design
-from turnprobe.probes.sampling import draw_sample, sampled_frames
+from turnprobe.probes.design import PROTOCOLS
 from turnprobe.probes.targets import DROPPED, collar_labels
 
 PLANTED_BITS = 0.01
-SAMPLED = "strict, sampled"  # four frames a cut, as in the streaming reading of an encoder that does not stream
-
-_WIDE_LAYER = 96
 
 
 def strength_worth(bits: float) -> float:
@@ -48,39 +40,6 @@ def strength_worth(bits: float) -> float:
         return alone - cross_entropy(corpus.layer, clock, corpus.added("timing", rng_for("timing"), strength)) - bits
 
     return brentq(shortfall, 0.05, 1.5, xtol=1e-3)
-
-
-def trial(speakers: int, number: int, strength: float, protocol: str, detectors: Sequence[str] = DETECTORS) -> dict:
-    """Take one simulated corpus through the code that `probe` runs. With no strength, kinds take turns."""
-    rng = rng_for("calibration", speakers, number, strength > 0)
-    corpus = simulate(speakers, rng, dims=_WIDE_LAYER) if protocol == SAMPLED else simulate(speakers, rng)
-    kinds = "timing+noise" if strength else WITHOUT_TIMING[number % len(WITHOUT_TIMING)]
-    loaded = [corpus.layer], corpus.added(kinds, rng, strength)
-    design = Design(corpus.frames, PROTOCOLS[protocol.partition(",")[0]], seed=number)
-    if protocol == SAMPLED:
-        rows, scored = draw_sample(corpus.frames, np.arange(len(corpus.frames.cut_lengths)), 4, rng)
-        design, loaded = (
-            design.over(sampled_frames(corpus.frames, rows, scored)),
-            ([corpus.layer[rows]], loaded[1][rows]),
-        )
-    panel, splits = Panel(design), [inputs_for(design, split, loaded) for split in range(len(design.splits))]
-    tables = {}
-    for name in detectors:
-        outcome = Outcome.join(
-            [Family(inputs, make_detector(name, design), MAIN_COLLAR).outcome() for inputs in splits]
-        )
-        tables[name] = panel.comparison_table(outcome, MAIN_COLLAR, metrics=("bits",))
-    bits = pd.concat(tables, names=["detector"]).reset_index().assign(**dict.fromkeys(VERDICT_KEYS, ""))
-    corrected = bits[bits["quantity"] == "gain_corrected"].set_index("detector")
-    misses = (corrected["low"] > 0) | (corrected["high"] < 0)
-    return {
-        "protocol": protocol,
-        "planted": "timing" if strength else "nothing",
-        "speakers": speakers,
-        "kinds": kinds,
-        "helps": verdict_table(bits, panel.size)["verdict"].iloc[0] == "helps",
-        **{f"excludes 0, {name}": misses[name] for name in detectors},
-    }
 
 
 def main() -> None:

@@ -2,19 +2,14 @@
 
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
 from benchmarks.timing import corpus
-from turnprobe.extract import Cache
+from tests.support.commands import TURNPROBE
+from tests.support.runs import assert_same_run
 from turnprobe.extract.frames import rng_for
-
-TURNPROBE = Path(sys.executable).with_name("turnprobe")
 
 _KILLS_EACH = 10
 
@@ -31,18 +26,6 @@ def killed_after(arguments: list, seconds: float) -> bool:
     except subprocess.TimeoutExpired:
         return True
     return False
-
-
-def assert_same_run(found: Path, expected: Path) -> None:
-    cache, wanted = Cache.open(found), Cache.open(expected)
-    assert cache.streams() == wanted.streams()
-    for stream in wanted.streams():
-        for layer in wanted.layers(stream):
-            np.testing.assert_array_equal(cache.read_layer(stream, layer), wanted.read_layer(stream, layer))
-    tables = [{path.name: path.read_text() for path in run.glob("results/*.csv")} for run in (found, expected)]
-    assert tables[0] == tables[1]
-    if tables[0]:
-        assert pd.read_parquet(found / "predictions.parquet").equals(pd.read_parquet(expected / "predictions.parquet"))
 
 
 def main() -> None:

@@ -10,9 +10,9 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import plain_study
-from benchmarks.plain_study import PlainSplit
 from benchmarks.timing import WORK, Race, corpus, timed
+from tests.support import plain_study
+from tests.support.plain_study import PlainSplit
 from turnprobe import pipelines
 from turnprobe.analysis.metrics import METRICS
 from turnprobe.analysis.tables import where

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.kills import TURNPROBE
 from benchmarks.timing import WORK
+from tests.support.commands import TURNPROBE
 from turnprobe import pipelines
 from turnprobe.extract.fbank import fbank
 from turnprobe.extract.frames import Floats, rng_for

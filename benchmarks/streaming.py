@@ -9,7 +9,7 @@ import torch
 from loky import cpu_count
 
 from benchmarks.timing import Race, corpus, timed
-from benchmarks.zipformer_package import LARGE, Reference
+from tests.support.zipformer_package import LARGE, Reference
 from turnprobe import pipelines
 from turnprobe.extract.encoders.loading import load_encoder
 from turnprobe.extract.encoders.runner import Runner

@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks.dask_processes import dask_cluster
 from benchmarks.timing import WORK, Race, corpus, timed
+from tests.support.dask_processes import dask_cluster
 from turnprobe import pipelines
 
 _ENCODER, _CUTS = "openai/whisper-tiny", 600

@@ -1,7 +1,6 @@
 import gc
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 # scikit-learn skips one of its estimator checks unless this is set before scipy is imported.
@@ -10,6 +9,7 @@ os.environ["SCIPY_ARRAY_API"] = "1"
 import pytest
 from hypothesis import settings
 
+from tests.support.commands import TURNPROBE
 from turnprobe import pipelines
 from turnprobe.analysis.report.figures import style
 from turnprobe.extract.synthetic.calls import write_calls
@@ -49,7 +49,7 @@ def calls(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
-    from tests.models import save_random_model
+    from tests.support.models import save_random_model
 
     return save_random_model("wav2vec2", tmp_path_factory.mktemp("models") / "tiny")
 
@@ -82,7 +82,6 @@ def on_onednn(monkeypatch):
 @pytest.fixture(scope="session")
 def turnprobe():
     def command(*arguments, **options):
-        program = Path(sys.executable).with_name("turnprobe")
-        return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, **options)
+        return subprocess.run([TURNPROBE, *map(str, arguments)], capture_output=True, text=True, **options)
 
     return command

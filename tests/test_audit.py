@@ -6,8 +6,8 @@ import pytest
 import soundfile
 from pytest import approx
 
-from tests.models import save_random_model
-from tests.planted_encoders import Peeker
+from tests.support.models import save_random_model
+from tests.support.planted_encoders import Peeker
 from turnprobe import pipelines
 from turnprobe.analysis.tables import where
 from turnprobe.extract import Cache, UserError
@@ -17,7 +17,7 @@ from turnprobe.pipelines import probing
 from turnprobe.pipelines.run.audit import read_causally
 from turnprobe.pipelines.run.sources import Source
 
-PLANTED = "python:tests.planted_encoders:"
+PLANTED = "python:tests.support.planted_encoders:"
 QUICK = {"detectors": "logistic", "collars": 10}
 
 

@@ -8,23 +8,17 @@ import numpy as np
 import pytest
 import zarr
 
-from tests.models import save_random_model
+from tests.support.models import save_random_model
+from tests.support.runs import assert_same_cache
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.cache.writer import LayerWriter
 from turnprobe.extract.errors import DamagedCacheError
 
-EVERY_LAYER = [("fbank", "0"), ("prosody", "0"), ("tiny", "0"), ("tiny", "1"), ("tiny", "2")]
-
 
 @pytest.fixture
 def run(extracted, tmp_path):
     return shutil.copytree(extracted, tmp_path / "run")
-
-
-def assert_same_cache(run, expected):
-    for layer in EVERY_LAYER:
-        np.testing.assert_array_equal(Cache.open(run).read_layer(*layer), Cache.open(expected).read_layer(*layer))
 
 
 def test_the_documented_interface(extracted):

@@ -3,12 +3,12 @@
 import socket
 import time
 
-import numpy as np
 import pandas as pd
 import psutil
 import pytest
 
-from benchmarks.dask_processes import dask_cluster
+from tests.support.dask_processes import dask_cluster
+from tests.support.runs import assert_same_cache
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.pipelines.compute import cluster
@@ -23,14 +23,6 @@ QUICK = {"only": "curve,baselines,similarity", "detectors": "logistic", "collars
 def two_workers():
     with dask_cluster(workers=2) as (address, workers):
         yield address, workers
-
-
-def assert_same_cache(run, expected):
-    found, expected = Cache.open(run), Cache.open(expected)
-    assert found.streams() == expected.streams()
-    for stream in expected.streams():
-        for layer in expected.layers(stream):
-            np.testing.assert_array_equal(found.read_layer(stream, layer), expected.read_layer(stream, layer))
 
 
 def assert_same_tables(found, expected):

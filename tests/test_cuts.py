@@ -7,7 +7,7 @@ import pytest
 import soundfile
 from pytest import approx
 
-from tests.corpora import RATE, write_call
+from tests.support.corpora import RATE, write_call
 from turnprobe import pipelines
 from turnprobe.extract import UserError
 

@@ -10,9 +10,9 @@ import transformers
 from pytest import approx
 from torch.nn import functional
 
-from tests.asr_runs import added, contrast, import_cuts, noise, planted_asr_run, spelled
-from tests.devices import DEVICES
-from tests.models import save_random_model
+from tests.support.asr_runs import added, contrast, import_cuts, noise, planted_asr_run, spelled
+from tests.support.devices import DEVICES
+from tests.support.models import save_random_model
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.encoders.loading import load_encoder

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from benchmarks.simulation import simulate
+from tests.support.simulation import simulate
 from turnprobe.extract import UserError
 from turnprobe.extract.frames import rng_for
 from turnprobe.probes import Residualiser

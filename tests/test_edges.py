@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from benchmarks.simulation import simulate
-from tests.corpora import planted_run
+from tests.support.corpora import planted_run
+from tests.support.simulation import simulate
 from turnprobe import pipelines
 from turnprobe.analysis.tables import where
 from turnprobe.extract import UserError
@@ -32,7 +32,7 @@ def test_eight_speakers_with_constant_and_perfect_streams(tmp_path):
 def smallest_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("smallest")
     write_calls(folder / "corpus", calls=4, turns=14)
-    pipelines.extract(folder / "corpus", folder / "run", "python:tests.planted_encoders:mute")
+    pipelines.extract(folder / "corpus", folder / "run", "python:tests.support.planted_encoders:mute")
     return folder / "run"
 
 
@@ -47,7 +47,7 @@ def test_the_smallest_real_run_with_an_encoder_that_says_nothing(smallest_run, t
 
 
 def test_a_corpus_too_small_to_probe_can_still_be_audited(calls, tmp_path):
-    pipelines.extract(calls, tmp_path, "python:tests.planted_encoders:Peeker", limit=1)
+    pipelines.extract(calls, tmp_path, "python:tests.support.planted_encoders:Peeker", limit=1)
     assert len(pipelines.audit(tmp_path)) == 3
     with pytest.raises(UserError, match="too small"):
         pipelines.endpoint(tmp_path)

@@ -8,9 +8,9 @@ import transformers
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
-from tests.corpora import RATE, write_call
-from tests.devices import DEVICES
-from tests.models import KINDS, save_random_model
+from tests.support.corpora import RATE, write_call
+from tests.support.devices import DEVICES
+from tests.support.models import KINDS, save_random_model
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.encoders import cpu_kernels

@@ -13,7 +13,8 @@ import pytest
 import soundfile
 import torch
 
-from benchmarks.kills import TURNPROBE, assert_same_run
+from tests.support.commands import TURNPROBE
+from tests.support.runs import assert_same_run
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.cache import writer as cache_writer

@@ -13,8 +13,8 @@ import torch
 from pytest import approx
 from torch.nn import functional
 
-from tests.asr_runs import added, contrast, import_cuts, noise, planted_asr_run, spelled, write_run
-from tests.devices import DEVICES
+from tests.support.asr_runs import added, contrast, import_cuts, noise, planted_asr_run, spelled, write_run
+from tests.support.devices import DEVICES
 from turnprobe import pipelines
 from turnprobe.analysis.asr.wer import wer
 from turnprobe.extract import Cache, UserError

@@ -17,7 +17,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from parselmouth.praat import call as praat
 
-from tests.corpora import RATE, write_call
+from tests.support.corpora import RATE, write_call
 from turnprobe import pipelines
 from turnprobe.analysis.tables import where
 from turnprobe.extract import Cache, UserError

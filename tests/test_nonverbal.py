@@ -12,8 +12,8 @@ import torch
 from pytest import approx
 from sklearn.metrics import precision_recall_fscore_support
 
-from tests.asr_runs import write_run
-from tests.devices import DEVICES
+from tests.support.asr_runs import write_run
+from tests.support.devices import DEVICES
 from turnprobe import pipelines
 from turnprobe.analysis.asr.wer import normalise, wer
 from turnprobe.extract import Cache, UserError

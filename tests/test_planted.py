@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from benchmarks import plain_study
-from benchmarks.calibration import trial
-from benchmarks.simulation import WITHOUT_TIMING, drifting_noise, simulate
-from tests.corpora import import_arrays, planted_run
+from tests.support import plain_study
+from tests.support.calibration import trial
+from tests.support.corpora import import_arrays, planted_run
+from tests.support.simulation import WITHOUT_TIMING, drifting_noise, simulate
 from turnprobe import pipelines
 from turnprobe.analysis.tables import where
 from turnprobe.extract.frames import rng_for

@@ -13,7 +13,7 @@ import pytest
 from pytest import approx
 from sklearn.metrics import log_loss, roc_auc_score
 
-from tests.corpora import import_arrays
+from tests.support.corpora import import_arrays
 from turnprobe import pipelines
 from turnprobe.analysis.tables import read_table, where
 from turnprobe.extract import Cache, UserError

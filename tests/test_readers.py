@@ -7,7 +7,7 @@ import unicodedata
 import pandas as pd
 import pytest
 
-from tests.corpora import write_call
+from tests.support.corpora import write_call
 from turnprobe import pipelines
 from turnprobe.extract import UserError
 

@@ -1,14 +1,12 @@
 """Run folders that an earlier release wrote."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 import zarr
 
+from tests.support.runs import unpacked
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.pipelines.asr.dataset import Dataset
@@ -16,11 +14,6 @@ from turnprobe.pipelines.asr.fitting import decode
 from turnprobe.pipelines.asr.saved_models import load_model
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.training import Training
-
-
-def unpacked(name, folder):
-    shutil.unpack_archive(Path(__file__).with_name(f"{name}.tar.xz"), folder, filter="data")
-    return folder / "run"
 
 
 def test_a_run_folder_of_format_version_1_opens_whole(tmp_path):

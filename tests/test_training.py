@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from tests.devices import DEVICES
+from tests.support.devices import DEVICES
 from turnprobe.extract import UserError
 from turnprobe.extract.frames import rng_for
 from turnprobe.pipelines.asr.saved_models import build_model

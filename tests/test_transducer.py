@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.devices import DEVICES
+from tests.support.devices import DEVICES
 from turnprobe.extract.corpus.tags import TAGS
 from turnprobe.extract.frames import rng_for
 from turnprobe.pipelines.asr.saved_models import build_model

@@ -10,8 +10,8 @@ import torch
 import transformers
 from pytest import approx
 
-from tests.corpora import RATE
-from tests.devices import DEVICES
+from tests.support.corpora import RATE
+from tests.support.devices import DEVICES
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.corpus.partition import complete_splits

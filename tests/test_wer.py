@@ -9,6 +9,7 @@ import pytest
 from pytest import approx
 from scipy import stats
 
+from tests.support.wer_coverage import coverage
 from turnprobe.analysis.asr.contrasts import wer_tables, with_holm
 from turnprobe.analysis.asr.paired import over_seeds, resampled_sums
 from turnprobe.analysis.asr.wer import normalise, wer
@@ -82,8 +83,6 @@ def test_a_crossed_group_is_resampled_too():
 
 
 def test_intervals_cover_the_truth_under_speaker_and_seed_effects():
-    from benchmarks.wer_coverage import coverage
-
     covered = coverage(speakers=12, seed_effect=1.0, corpora=300, draws=1000)
     assert covered["strict"] >= 0.92
     assert covered["paper"] < covered["strict"]

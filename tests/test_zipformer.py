@@ -4,8 +4,8 @@ import soundfile
 import torch
 from torch.nn.functional import cosine_similarity
 
-from benchmarks import zipformer_package
-from benchmarks.zipformer_package import LARGE, SMALL, Reference
+from tests.support import zipformer_package
+from tests.support.zipformer_package import LARGE, SMALL, Reference
 from turnprobe import pipelines
 from turnprobe.analysis.tables import where
 from turnprobe.extract import Cache, UserError

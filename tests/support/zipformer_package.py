@@ -8,7 +8,7 @@ from types import ModuleType
 import torch
 from torch import Tensor, nn
 
-FOLDER = Path(__file__).parents[1] / "build/reference/zipformer"
+FOLDER = Path(__file__).parents[2] / "build/reference/zipformer"
 
 LARGE = {
     "downsampling_factor": (1, 2, 4, 8, 4, 2),

@@ -1,4 +1,4 @@
-"""Encoders whose look-ahead is known, for `python:tests.planted_encoders:…`."""
+"""Encoders whose look-ahead is known, for `python:tests.support.planted_encoders:…`."""
 
 import numpy as np
 

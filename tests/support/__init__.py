@@ -1,0 +1,1 @@
+"""What the tests share with each other and with the benchmarks."""
