@@ -1,18 +1,26 @@
 import numpy as np
 import parselmouth
 import pytest
+import soundfile
 
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.synthetic.calls import write_calls
-from turnprobe.extract.synthetic.voices import VARIANTS
 
 
 def test_the_corpus_is_seeded(calls, tmp_path):
     write_calls(tmp_path / "again", calls=1, turns=10)
     for name in ("call00.flac", "call00.rttm"):
         assert (tmp_path / "again" / name).read_bytes() == (calls / name).read_bytes()
-    assert len(set(VARIANTS)) >= 40
+
+
+def test_by_default_it_has_over_40_speakers_who_can_all_be_heard(tmp_path):
+    write_calls(tmp_path / "calls", turns=2)
+    cuts = pipelines.cuts(tmp_path / "calls", snap="off")
+    assert cuts["speaker"].nunique() > 40
+    for cut in cuts.itertuples():
+        samples, rate = soundfile.read(cut.audio)
+        assert samples[round(cut.start * rate) : round(cut.turn_end * rate), cut.channel].std() > 0.01
 
 
 def test_it_has_pauses_and_backchannels_and_every_turn_becomes_a_cut(calls, extracted):
