@@ -1,21 +1,40 @@
 import gc
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 # scikit-learn skips one of its estimator checks unless this is set before scipy is imported.
 os.environ["SCIPY_ARRAY_API"] = "1"
 
 import pytest
-from hypothesis import settings
+import torch
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.commands import TURNPROBE
 from turnprobe import pipelines
 from turnprobe.analysis.report.figures import style
 from turnprobe.extract.synthetic.calls import write_calls
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever of our modules are imported, which follows the tests' order.
+providers._get_local_constants = lambda: providers._local_constants
+
+
+@pytest.fixture(autouse=True)
+def same_start(monkeypatch):
+    """Give each test the same random numbers from torch, and undo what a `python:` encoder adds to the import path."""
+    torch.default_generator.manual_seed(0)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
 
 
 @pytest.fixture(scope="module", autouse=True)

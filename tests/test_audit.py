@@ -28,6 +28,7 @@ def without_figures(monkeypatch):
 
 @pytest.fixture(scope="module")
 def audited(tmp_path_factory):
+    """For reading only. A test that gives it to a command takes `run`."""
     run = tmp_path_factory.mktemp("audited")
     write_calls(run / "corpus", calls=10, turns=12)
     pipelines.extract(run / "corpus", run, [f"silent={PLANTED}Peeker", f"{PLANTED}countdown"])
@@ -37,19 +38,24 @@ def audited(tmp_path_factory):
     return run
 
 
-def test_look_ahead_is_found_to_within_a_frame(audited):
-    found = pipelines.audit(audited).set_index(["encoder", "layer"])["value"]
+@pytest.fixture
+def run(audited, tmp_path):
+    return shutil.copytree(audited, tmp_path / "run", ignore=shutil.ignore_patterns("corpus"))
+
+
+def test_look_ahead_is_found_to_within_a_frame(run):
+    found = pipelines.audit(run).set_index(["encoder", "layer"])["value"]
     assert found["fbank", "0"] == approx(12.5, abs=2)
     assert found["countdown", "0"] == np.inf
     for name in ("silent", "honest", "liar"):
         assert (found[name, "now"], found[name, "later"]) == approx((10, 210), abs=2)  # from the frame's centre
 
 
-def test_a_repeat_reads_each_table_of_cuts_once_however_many_layers_there_are(audited, monkeypatch):
+def test_a_repeat_reads_each_table_of_cuts_once_however_many_layers_there_are(run, monkeypatch):
     read, table = [], Cache.table
     monkeypatch.setattr(Cache, "table", lambda cache, name: read.append(cache.run / name) or table(cache, name))
-    pipelines.audit(audited)
-    assert audited / "audit/prefixes/cuts.parquet" in read
+    pipelines.audit(run)
+    assert run / "audit/prefixes/cuts.parquet" in read
     assert len(read) == len(set(read))
 
 
@@ -74,8 +80,8 @@ def test_look_ahead_of_real_architectures(kind, options, expected, calls, tmp_pa
     assert Cache.open(tmp_path / "run/audit/prefixes").holds(kind) == np.isinf(expected[-1])
 
 
-def test_a_countdown_to_the_files_end_is_exposed(audited):
-    tables = pipelines.probe(audited, only="curve,audit,baselines", encoders="countdown,fbank", **QUICK)
+def test_a_countdown_to_the_files_end_is_exposed(run):
+    tables = pipelines.probe(run, only="curve,audit,baselines", encoders="countdown,fbank", **QUICK)
     checks = tables["audit"].set_index(["encoder", "check"])["value"]
     assert min(checks["countdown", "placebo_auc"], checks["countdown", "sample_auc"]) > 0.98
     live = where(tables["curve"], encoder="countdown", reading="streaming", metric="bits", quantity="gain_corrected")
@@ -101,10 +107,10 @@ def import_oracle(run, name, **attributes):
     pipelines.import_stream(run, run / f"{name}.h5", name)
 
 
-def test_an_added_stream_never_earns_a_streaming_helps_by_reading_ahead(audited, capsys):
-    import_oracle(audited, "stated", lookahead_ms=2000)
-    import_oracle(audited, "unstated")
-    verdicts = pipelines.probe(audited, only="curve", encoders="fbank", add="stated,unstated,countdown", **QUICK)[
+def test_an_added_stream_never_earns_a_streaming_helps_by_reading_ahead(run, capsys):
+    import_oracle(run, "stated", lookahead_ms=2000)
+    import_oracle(run, "unstated")
+    verdicts = pipelines.probe(run, only="curve", encoders="fbank", add="stated,unstated,countdown", **QUICK)[
         "verdicts"
     ]
     helps = where(verdicts, encoder="fbank").set_index(["added", "reading"])["verdict"] == "helps"
@@ -115,16 +121,16 @@ def test_an_added_stream_never_earns_a_streaming_helps_by_reading_ahead(audited,
     assert "unstated has no streaming reading" in capsys.readouterr().err
 
 
-def test_the_sampled_controls_tell_timing_from_a_speaker_cue(audited, tmp_path):
-    import_oracle(audited, "live", lookahead_ms=0)
-    cache = Cache.open(audited)
+def test_the_sampled_controls_tell_timing_from_a_speaker_cue(run, tmp_path):
+    import_oracle(run, "live", lookahead_ms=0)
+    cache = Cache.open(run)
     with h5py.File(tmp_path / "cue.h5", "w") as file:
         file.attrs.update({"frame_rate": 25, "lookahead_ms": 0})
         for cut in cache.cuts.itertuples():
             file[cut.cut] = np.log(cut.frames) + 0.02 * np.random.default_rng(cut.Index).normal(size=(cut.frames, 1))
-    pipelines.import_stream(audited, tmp_path / "cue.h5", "cue")
+    pipelines.import_stream(run, tmp_path / "cue.h5", "cue")
     tables = pipelines.probe(
-        audited, only="curve", encoders="silent", layers="now", add="live,cue", out=tmp_path / "out", **QUICK
+        run, only="curve", encoders="silent", layers="now", add="live,cue", out=tmp_path / "out", **QUICK
     )
     assert where(tables["verdicts"], reading="streaming")["verdict"].tolist() == ["shortcut", "helps"]
     assert (
@@ -192,8 +198,7 @@ def test_mistakes_in_a_custom_encoder(calls, tmp_path, spec, options, message):
         pipelines.extract(calls, tmp_path, spec, encoder_options=options)
 
 
-def test_damage_to_the_audit_is_reported_and_repaired(audited, tmp_path):
-    run = shutil.copytree(audited, tmp_path / "run")
+def test_damage_to_the_audit_is_reported_and_repaired(run, tmp_path):
     (run / "audit/prefixes/cache.zarr/liar/later/c/0/0").unlink()
     assert where(pipelines.info(run), state="damaged")["stream"].tolist() == ["audit/prefixes/liar"]
     with pytest.raises(UserError, match="turnprobe audit"):

@@ -1,7 +1,9 @@
 """Real `dask scheduler` and `dask worker` processes, on loopback."""
 
+import contextlib
+import os
+import signal
 import socket
-import time
 
 import pandas as pd
 import psutil
@@ -9,6 +11,7 @@ import pytest
 
 from tests.support.dask_processes import dask_cluster
 from tests.support.runs import assert_same_cache
+from tests.support.waiting import wait_until
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.pipelines.compute import cluster
@@ -21,8 +24,41 @@ QUICK = {"only": "curve,baselines,similarity", "detectors": "logistic", "collars
 
 @pytest.fixture(scope="module")
 def two_workers():
-    with dask_cluster(workers=2) as (address, workers):
-        yield address, workers
+    """The address of a cluster that no test harms."""
+    with dask_cluster(workers=2) as (address, _):
+        yield address
+
+
+@pytest.fixture
+def doomed():
+    """The address and the worker processes of a cluster for one test."""
+    with dask_cluster(workers=2) as started:
+        yield started
+
+
+def kill_one_at_work(client, workers):
+    """Kill a worker while it runs a task, and return whether there was one."""
+
+    def halt_if_at_work(dask_worker):
+        if dask_worker.state.executing:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    for address in client.nthreads():
+        if client.run(halt_if_at_work, workers=[address], on_error="ignore") != {address: None}:
+            wait_until(lambda: any(worker.poll() is not None for worker in workers))
+            return True
+    return False
+
+
+def killing_one_first(next_finished, workers):
+    """Return a `next_finished` that kills one of the workers as soon as it has work."""
+
+    def wait(client, futures):
+        if all(worker.poll() is None for worker in workers):
+            wait_until(lambda: kill_one_at_work(client, workers) or all(future.done() for future in futures))
+        return next_finished(client, futures)
+
+    return wait
 
 
 def assert_same_tables(found, expected):
@@ -42,34 +78,26 @@ def test_two_workers_share_the_shards_and_give_the_same_cache(
     marked, mark = [], cluster_filling.cache_writer.mark_done
     monkeypatch.setattr(cluster_filling.cache_writer, "mark_done", lambda *a: marked.append(a[1:]) or mark(*a))
     monkeypatch.chdir(calls.parent)
-    pipelines.extract(calls.name, tmp_path, tiny_encoder, task="asr", precision="float32", scheduler=two_workers[0])
+    pipelines.extract(calls.name, tmp_path, tiny_encoder, task="asr", precision="float32", scheduler=two_workers)
     assert_same_cache(tmp_path, asr_extracted)
     first, second = (set(shards) for stream, layer, shards in marked if (stream, layer) == ("tiny", "2"))
     assert first and second and first.isdisjoint(second)
 
 
 def test_two_workers_give_the_same_tables(two_workers, extracted, tables, tmp_path):
-    assert_same_tables(pipelines.probe(extracted, **QUICK, out=tmp_path, scheduler=two_workers[0]), tables)
+    assert_same_tables(pipelines.probe(extracted, **QUICK, out=tmp_path, scheduler=two_workers), tables)
 
 
-def test_a_worker_killed_during_probe_changes_nothing(extracted, tables, tmp_path, monkeypatch):
-    wait = scheduling.next_finished
-    with dask_cluster(workers=2) as (address, workers):
-
-        def kill_one_at_work(client, futures):
-            done = wait(client, futures)
-            if workers[0].poll() is None and all(client.processing().values()):
-                workers[0].kill()
-            return done
-
-        monkeypatch.setattr(scheduling, "next_finished", kill_one_at_work)
-        assert_same_tables(pipelines.probe(extracted, **QUICK, out=tmp_path, scheduler=address), tables)
-        assert workers[0].poll() is not None
+def test_a_worker_killed_during_probe_changes_nothing(doomed, extracted, tables, tmp_path, monkeypatch):
+    address, workers = doomed
+    monkeypatch.setattr(scheduling, "next_finished", killing_one_first(scheduling.next_finished, workers))
+    assert_same_tables(pipelines.probe(extracted, **QUICK, out=tmp_path, scheduler=address), tables)
+    assert [worker.poll() for worker in workers].count(-signal.SIGKILL) == 1
 
 
 def test_a_worker_with_another_turnprobe_or_no_sight_of_the_run_is_named(two_workers, tmp_path, monkeypatch):
     def connect(run):
-        with cluster.connected(two_workers[0], run, 1, 1):
+        with cluster.connected(two_workers, run, 1, 1):
             pytest.fail("the workers were accepted")
 
     with pytest.raises(UserError, match=r"The worker tcp://127.0.0.1:\d+ cannot see .*absent"):
@@ -79,36 +107,33 @@ def test_a_worker_with_another_turnprobe_or_no_sight_of_the_run_is_named(two_wor
         connect(tmp_path)
 
 
-def test_a_killed_worker_changes_nothing(two_workers, calls, tiny_encoder, asr_extracted, tmp_path, monkeypatch):
-    (address, workers), wait = two_workers, cluster_filling.next_finished
+def test_a_killed_worker_changes_nothing(doomed, calls, tiny_encoder, asr_extracted, tmp_path, monkeypatch):
+    (address, workers), wait = doomed, cluster_filling.next_finished
+    kill_and_wait = killing_one_first(wait, workers)
 
-    def kill_one_at_work(client, futures):
-        if len(futures) == 2 and workers[0].poll() is None:
-            time.sleep(0.1)
-            workers[0].kill()
-        return wait(client, futures)
+    def kill_once_both_have_shards(client, futures):
+        return (kill_and_wait if len(futures) == 2 else wait)(client, futures)
 
-    monkeypatch.setattr(cluster_filling, "next_finished", kill_one_at_work)
+    monkeypatch.setattr(cluster_filling, "next_finished", kill_once_both_have_shards)
     pipelines.extract(calls, tmp_path / "run", tiny_encoder, task="asr", precision="float32", scheduler=address)
-    assert workers[0].poll() is not None
+    (survivor,) = (worker for worker in workers if worker.poll() is None)
     assert_same_cache(tmp_path / "run", asr_extracted)
 
     # With the last one gone too, the command gives up and says so.
     monkeypatch.setattr(cluster, "_LONGEST_WITHOUT_WORKERS_SECONDS", 1)
-    monkeypatch.setattr(cluster_filling, "next_finished", lambda *given: workers[1].kill() or wait(*given))
+    monkeypatch.setattr(cluster_filling, "next_finished", lambda *given: survivor.kill() or wait(*given))
     with pytest.raises(UserError, match=r"no worker for 1 s. Finished work is kept"):
         pipelines.extract(calls, tmp_path / "other", task="asr", scheduler=address)
 
 
 def test_a_local_cluster_listens_on_loopback_only_and_gives_the_same_tables(extracted, tables, tmp_path):
-    listening = set()
+    listening, earlier = set(), set(psutil.Process().children(recursive=True))
 
     def note_ports(_):
-        for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-            if process.status() != psutil.STATUS_ZOMBIE:
-                listening.update(
-                    link.laddr.ip for link in process.net_connections() if link.status == psutil.CONN_LISTEN
-                )
+        for process in {psutil.Process(), *psutil.Process().children(recursive=True)} - earlier:
+            with contextlib.suppress(psutil.NoSuchProcess):  # It may end between the listing and the question.
+                links = process.net_connections()
+                listening.update(link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN)
 
     assert_same_tables(
         pipelines.probe(extracted, **QUICK, out=tmp_path, scheduler="local", jobs=2, on_curve=note_ports), tables

@@ -77,8 +77,9 @@ def planted(tmp_path_factory):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_answer_only_in_the_difference_is_found(planted, device, tmp_path):
-    options = QUICK | {"epochs": 6, "rate": 0.05, "out": tmp_path, "device": device}
-    tables = pipelines.delta(planted, "a", "b", "c", cross_domain="elsewhere", **options)
+    run, out = shutil.copytree(planted, tmp_path / "run"), tmp_path / "out"
+    options = QUICK | {"epochs": 6, "rate": 0.05, "out": out, "device": device}
+    tables = pipelines.delta(run, "a", "b", "c", cross_domain="elsewhere", **options)
     assert set(tables["wer"]["condition"]) == EIGHT | {"concat_from_elsewhere"}
     for control in ("reference", "concat_null", "concat_tuned", "tuned"):
         assert contrast(tables, f"concat - {control}").high < -30
@@ -92,8 +93,8 @@ def test_an_answer_only_in_the_difference_is_found(planted, device, tmp_path):
     assert cca["tuned_with_pretrained", "0"] == approx(1)
     assert ("delta_with_tuned", "0") not in cca
     assert abs(cca["delta_with_tuned", "1"]) < 0.2
-    assert "Against the reference alone, Δ lowers WER" in (tmp_path / "report.html").read_text()
-    assert (tmp_path / "figures/cca_delta.png").is_file()
+    assert "Against the reference alone, Δ lowers WER" in (out / "report.html").read_text()
+    assert (out / "figures/cca_delta.png").is_file()
 
 
 def test_streams_that_cannot_be_subtracted_say_how_they_differ(planted, tmp_path):
@@ -149,7 +150,7 @@ def papers_set_up(calls, tmp_path_factory):
 
 
 def test_the_papers_sequence_runs_at_nested_sizes(papers_set_up, calls, tmp_path):
-    run, options = papers_set_up / "run", QUICK | {"seeds": 1, "epochs": 1}
+    run, options = shutil.copytree(papers_set_up / "run", tmp_path / "run"), QUICK | {"seeds": 1, "epochs": 1}
     for kind in ("hubert", "wav2vec2"):
         hours = "0.003,all" if kind == "hubert" else None
         tables = pipelines.delta(run, "wavlm-myst", f"{kind}-myst", kind, hours=hours, out=tmp_path / kind, **options)

@@ -5,16 +5,17 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
 import torch
+from filelock import SoftFileLease
 
-from tests.support.commands import TURNPROBE
+from tests.support.commands import TURNPROBE, stopped
 from tests.support.runs import assert_same_run
+from tests.support.waiting import wait_until
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.cache import writer as cache_writer
@@ -32,32 +33,17 @@ def run(extracted, tmp_path):
     return shutil.copytree(extracted, tmp_path / "run")
 
 
-def heed_ctrl_c():
-    """A job started in the background inherits an order to ignore it."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def stopped(arguments, run, once, how):
-    """Send a signal as soon as a file appears."""
-    with subprocess.Popen(
-        [TURNPROBE, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
-    ) as command:
-        while not any(run.glob(once)) and command.poll() is None:
-            time.sleep(0.002)
-        command.send_signal(how)
-        return command.communicate()[1], command.returncode
-
-
 def test_a_kill_or_ctrl_c_and_the_same_command_end_as_an_undisturbed_run(calls, tiny_encoder, run, tmp_path):
     cut_short = tmp_path / "cut_short"
     extract = ["extract", calls, cut_short, "--encoder", tiny_encoder, "--precision", "float32"]
-    assert stopped(extract, cut_short, "cache.zarr/fbank/0/c/1/0", signal.SIGKILL)[1] == -signal.SIGKILL
+    assert stopped(extract, cut_short, "cache.zarr/fbank/0/c/1/0", signal.SIGKILL).returncode == -signal.SIGKILL
     pipelines.extract(calls, cut_short, tiny_encoder, precision="float32")
 
-    said, code = stopped(["probe", cut_short, *QUICK], cut_short, "parts/curve-*", signal.SIGINT)
-    assert (code, "Traceback" in said) == (130, False)
-    assert "the same command goes on" in said
-    assert stopped(["probe", cut_short, *QUICK], cut_short, "parts/baseline-*", signal.SIGKILL)[1] == -signal.SIGKILL
+    interrupted = stopped(["probe", cut_short, *QUICK], cut_short, "parts/curve-*", signal.SIGINT)
+    assert (interrupted.returncode, "Traceback" in interrupted.stderr) == (130, False), interrupted.stderr
+    assert "the same command goes on" in interrupted.stderr
+    killed = stopped(["probe", cut_short, *QUICK], cut_short, "parts/baseline-*", signal.SIGKILL)
+    assert killed.returncode == -signal.SIGKILL
     for folder in (cut_short, run):
         pipelines.probe(folder, only="curve,baselines", detectors="logistic", collars=10)
     assert_same_run(cut_short, run)
@@ -108,19 +94,29 @@ def test_a_dead_jobs_lock_blocks_nothing_and_a_live_one_does_with_or_without_flo
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
+    # The test sets how long a lease is waited for, so that a stalled machine cannot end a live one or save a dead one.
+    acquire, asked, patience = SoftFileLease.acquire, [], 0
+    monkeypatch.setattr(
+        SoftFileLease, "acquire", lambda lock, seconds: asked.append(seconds) or acquire(lock, patience)
+    )
     monkeypatch.setattr(fcntl, "flock", unsupported)
     monkeypatch.setattr(locks, "_LEASE_SECONDS", 0.6)
+    path = tmp_path / ".probe.lease"
     with locks.working_in(tmp_path, "probe"):
-        lease = (tmp_path / ".probe.lease").read_text()
+        lease, written = path.read_text(), path.stat().st_mtime_ns
+        wait_until(lambda: path.stat().st_mtime_ns != written)  # The holder renews it.
         with (
             pytest.raises(UserError, match="Another command is running `turnprobe probe`"),
             locks.working_in(tmp_path, "probe"),
         ):
             pass
     assert socket.gethostname() in lease
-    (tmp_path / ".probe.lease").write_text(lease.replace(socket.gethostname(), "node17"))
+
+    patience = 60
+    path.write_text(lease.replace(socket.gethostname(), "node17"))
     with locks.working_in(tmp_path, "probe"):
-        assert "node17" not in (tmp_path / ".probe.lease").read_text()
+        assert "node17" not in path.read_text()
+    assert min(asked) > 0.6
 
 
 def test_a_repeat_reads_no_shard_until_a_reader_meets_damage(run, calls, tiny_encoder, extracted, monkeypatch):

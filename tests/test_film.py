@@ -1,10 +1,6 @@
 import json
 import shutil
 import signal
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +10,7 @@ from pytest import approx
 from torch.nn import functional
 
 from tests.support.asr_runs import added, contrast, import_cuts, noise, planted_asr_run, spelled, write_run
+from tests.support.commands import stopped
 from tests.support.devices import DEVICES
 from turnprobe import pipelines
 from turnprobe.analysis.asr.wer import wer
@@ -131,26 +128,10 @@ def test_noise_in_the_side_input_is_not_taken_for_information(run):
 
 
 def test_a_killed_command_resumes_to_the_same_result(run, turnprobe):
-    options = [
-        "--encoder",
-        "backbone",
-        "--add",
-        "answer",
-        "--seeds",
-        "1",
-        "--epochs",
-        "6",
-        "--limit",
-        "32",
-        "--jobs",
-        "1",
-    ]
-    options += ["--device", "cpu"]
-    with subprocess.Popen([Path(sys.executable).with_name("turnprobe"), "film", run, *options]) as first:
-        while not (run / "models/film/null_control-seed0/checkpoint.safetensors").exists() and first.poll() is None:
-            time.sleep(0.005)
-        first.kill()
-    assert first.returncode == -signal.SIGKILL
+    options = ["--encoder", "backbone", "--add", "answer", "--seeds", "1", "--epochs", "6", "--limit", "32"]
+    options += ["--jobs", "1", "--device", "cpu"]
+    checkpoint = "models/film/null_control-seed0/checkpoint.safetensors"
+    assert stopped(["film", run, *options], run, checkpoint, signal.SIGKILL).returncode == -signal.SIGKILL
     done = turnprobe("film", run, *options)
     assert "cover the test set only" in done.stdout
     assert "learned, seed 0" not in done.stderr

@@ -204,15 +204,15 @@ def test_sweeps_add_their_conditions_beside_the_rest(ablated, tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_fbank_form_learns_words_and_tags(spliced, device, tmp_path, turnprobe):
-    options = TINY | {"epochs": 40, "conversion": False, "out": tmp_path, "device": device}
-    tables = pipelines.nonverbal(spliced, input="fbank", **options)
+def test_the_fbank_form_learns_words_and_tags(run, device, tmp_path, turnprobe):
+    options = TINY | {"epochs": 40, "conversion": False, "out": tmp_path / "out", "device": device}
+    tables = pipelines.nonverbal(run, input="fbank", **options)
     # Two minutes of speech carry over to few new voices, so it is checked on voices that it knows.
     known, model = (
-        Cache.open(spliced).cuts.query("split == 'train'")[::3],
-        tmp_path / "models/nonverbal/no_conversion-seed0",
+        Cache.open(run).cuts.query("split == 'train'")[::3],
+        tmp_path / "out/models/nonverbal/no_conversion-seed0",
     )
-    written = pipelines.transcribe(model, [spliced / f"spliced/{cut}.flac" for cut in known["cut"]])["text"]
+    written = pipelines.transcribe(model, [run / f"spliced/{cut}.flac" for cut in known["cut"]])["text"]
     assert wer(known["text"], written) < 40
     assert (
         np.mean(
@@ -225,13 +225,13 @@ def test_the_fbank_form_learns_words_and_tags(spliced, device, tmp_path, turnpro
         > 0.5
     )
 
-    right = tables["tag_times"].merge(events_by_split(spliced), left_on=["cut", "tag"], right_on=["cut", "kind"])
+    right = tables["tag_times"].merge(events_by_split(run), left_on=["cut", "tag"], right_on=["cut", "kind"])
     assert right["time"].between(right["start"] - 0.3, right["end"] + 0.3).mean() > 0.5
     example, written = (
         right.iloc[0],
         tables["hypotheses"].query("condition == 'no_conversion'").set_index("cut")["hypothesis"],
     )
-    audio = spliced / f"spliced/{example['cut']}.flac"
+    audio = run / f"spliced/{example['cut']}.flac"
     assert turnprobe("transcribe", model, audio, "--streaming").stdout == written[example["cut"]] + "\n"
     assert f"{example['tag'][:-1]}@{example['time']:.2f}>" in pipelines.transcribe(model, audio, times=True)["text"][0]
 

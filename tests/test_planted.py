@@ -1,5 +1,7 @@
 """Streams whose truth is known, through `import` and `probe`."""
 
+import shutil
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -23,12 +25,17 @@ def without_figures(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def planted(tmp_path_factory):
     return planted_run(tmp_path_factory.mktemp("planted"), CORPUS.frames, layer=CORPUS.layer)
 
 
+@pytest.fixture
+def run(planted, tmp_path_factory):
+    return shutil.copytree(planted, tmp_path_factory.mktemp("copy") / "run")
+
+
 def verdict_on(run, name, values, **options):
-    import_arrays(run, name, values, overwrite=True)
+    import_arrays(run, name, values)
     tables = pipelines.probe(run, only="curve", encoders="layer", collars=10, add=name, **options)
     return where(tables["verdicts"], added=name)["verdict"].item()
 

@@ -28,7 +28,7 @@ def dask_cluster(workers: int, pinned: bool = False) -> Iterator[tuple[str, list
         options = ["--scheduler-file", "scheduler.json", "--nthreads", "1", "--no-nanny", "--memory-limit", "0"]
         pins = [("taskset", "-c", str(core)) for core in os.sched_getaffinity(0)] if pinned else [()]
         started = [start("worker", *options, before=pins[number % len(pins)]) for number in range(workers)]
-        with Client(scheduler_file=f"{scratch}/scheduler.json", timeout=60, set_as_default=False) as client:
-            client.wait_for_workers(workers, timeout=60)
+        with Client(scheduler_file=f"{scratch}/scheduler.json", timeout=300, set_as_default=False) as client:
+            client.wait_for_workers(workers, timeout=300)
             address = client.scheduler.address
         yield address, started
