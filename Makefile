@@ -61,8 +61,9 @@ extract: install
 probe: install
 	@$(TURNPROBE) probe "$$TURNPROBE_RUN" $(ARGS)
 
+# ARGS=--random-order-seed=N shuffles the files, and the tests in each. xdist would sort the files by size again.
 test: lint build/reference/zipformer
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # mypy does not follow the package-dir mapping, so the folders are linked into one package for it.
 lint: .venv/.installed-dev

@@ -43,6 +43,7 @@ def run(audited, tmp_path):
     return shutil.copytree(audited, tmp_path / "run", ignore=shutil.ignore_patterns("corpus"))
 
 
+@pytest.mark.slow
 def test_look_ahead_is_found_to_within_a_frame(run):
     found = pipelines.audit(run).set_index(["encoder", "layer"])["value"]
     assert found["fbank", "0"] == approx(12.5, abs=2)
@@ -51,6 +52,7 @@ def test_look_ahead_is_found_to_within_a_frame(run):
         assert (found[name, "now"], found[name, "later"]) == approx((10, 210), abs=2)  # from the frame's centre
 
 
+@pytest.mark.slow
 def test_a_repeat_reads_each_table_of_cuts_once_however_many_layers_there_are(run, monkeypatch):
     read, table = [], Cache.table
     monkeypatch.setattr(Cache, "table", lambda cache, name: read.append(cache.run / name) or table(cache, name))
@@ -59,10 +61,12 @@ def test_a_repeat_reads_each_table_of_cuts_once_however_many_layers_there_are(ru
     assert len(read) == len(set(read))
 
 
+@pytest.mark.slow
 def test_only_an_encoder_that_keeps_its_word_is_spared_the_second_pass(audited):
     assert Cache.open(audited / "audit/prefixes").streams() == ["countdown", "liar", "silent"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options", "expected"),
     [
@@ -80,6 +84,7 @@ def test_look_ahead_of_real_architectures(kind, options, expected, calls, tmp_pa
     assert Cache.open(tmp_path / "run/audit/prefixes").holds(kind) == np.isinf(expected[-1])
 
 
+@pytest.mark.slow
 def test_a_countdown_to_the_files_end_is_exposed(run):
     tables = pipelines.probe(run, only="curve,audit,baselines", encoders="countdown,fbank", **QUICK)
     checks = tables["audit"].set_index(["encoder", "check"])["value"]
@@ -107,6 +112,7 @@ def import_oracle(run, name, **attributes):
     pipelines.import_stream(run, run / f"{name}.h5", name)
 
 
+@pytest.mark.slow
 def test_an_added_stream_never_earns_a_streaming_helps_by_reading_ahead(run, capsys):
     import_oracle(run, "stated", lookahead_ms=2000)
     import_oracle(run, "unstated")
@@ -121,6 +127,7 @@ def test_an_added_stream_never_earns_a_streaming_helps_by_reading_ahead(run, cap
     assert "unstated has no streaming reading" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_sampled_controls_tell_timing_from_a_speaker_cue(run, tmp_path):
     import_oracle(run, "live", lookahead_ms=0)
     cache = Cache.open(run)
@@ -143,6 +150,7 @@ def test_the_sampled_controls_tell_timing_from_a_speaker_cue(run, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", ["silent", "honest", "liar"])
 def test_a_causal_state_is_what_the_encoder_gives_with_the_future_cut_off(audited, stream):
     cache, prefixes = Cache.open(audited), Cache.open(audited / "audit/prefixes").cuts[::97]
@@ -157,6 +165,7 @@ def test_a_causal_state_is_what_the_encoder_gives_with_the_future_cut_off(audite
         np.testing.assert_allclose(state, expected, atol=0.05)
 
 
+@pytest.mark.slow
 def test_placebo_boundaries_lie_in_speech_with_tails_as_long_as_the_real_ones(audited):
     cache = Cache.open(audited)
     pairs = Cache.open(audited / "audit/placebo").cuts.merge(cache.cuts, on="cut", suffixes=("", "_real"))
@@ -198,6 +207,7 @@ def test_mistakes_in_a_custom_encoder(calls, tmp_path, spec, options, message):
         pipelines.extract(calls, tmp_path, spec, encoder_options=options)
 
 
+@pytest.mark.slow
 def test_damage_to_the_audit_is_reported_and_repaired(run, tmp_path):
     (run / "audit/prefixes/cache.zarr/liar/later/c/0/0").unlink()
     assert where(pipelines.info(run), state="damaged")["stream"].tolist() == ["audit/prefixes/liar"]

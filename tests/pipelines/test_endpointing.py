@@ -18,6 +18,8 @@ from turnprobe.pipelines.detection import _frame_reader
 from turnprobe.pipelines.run.audit import read_causally
 from turnprobe.pipelines.run.sources import Source
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, tiny_encoder, turnprobe):

@@ -23,6 +23,7 @@ def write_clock(run, path, rate, **attributes):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stream", "layers"), [("tiny", ["0", "1", "2"]), ("tiny", ["2"]), ("prosody", ["0"])])
 def test_a_stream_comes_back_as_it_left(run, tmp_path, turnprobe, stream, layers):
     path = tmp_path / "out.h5"

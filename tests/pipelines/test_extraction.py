@@ -81,6 +81,7 @@ def test_settings_that_disagree_are_named_and_change_nothing(run, calls, tiny_en
     assert Cache.open(run).streams() == ["fbank", "prosody"]
 
 
+@pytest.mark.slow
 def test_an_unknown_model_is_one_message_before_any_work(calls, tmp_path, turnprobe):
     done = turnprobe(
         "extract", calls, tmp_path, "--encoder", "nobody/nothing", env=os.environ | {"HF_HUB_OFFLINE": "1"}

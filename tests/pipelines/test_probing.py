@@ -20,6 +20,8 @@ from turnprobe.extract import Cache, UserError
 from turnprobe.pipelines import probing
 from turnprobe.pipelines.compute.jobs import Scheduler
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<script>document.title='ran'</script>$\\x$"
 QUICK = {"only": "curve", "encoders": "fbank", "detectors": "logistic", "collars": 10}
 COLUMNS = {

@@ -63,6 +63,7 @@ def test_the_loss_and_its_gradient_are_a_sum_over_all_alignments(most_kept, devi
     )
 
 
+@pytest.mark.slow
 def test_the_loss_of_eight_long_utterances_fits_in_memory():
     program = """
 import resource, torch
@@ -154,6 +155,7 @@ def test_a_tag_is_one_piece_and_stage_2_starts_from_copies_of_any_sound():
         assert torch.equal(model.state_dict()[name], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_paper_preset_takes_a_training_step(device, tmp_path, monkeypatch):
     monkeypatch.setattr(Training, "_save", lambda self, history: None)

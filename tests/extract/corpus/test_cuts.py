@@ -125,6 +125,7 @@ def test_a_clip_is_one_turn_found_by_the_vad(calls, tmp_path, capsys, rate):
     assert "1 turn that ran into the end" in said
 
 
+@pytest.mark.slow
 def test_real_calls_and_meetings(real_data):
     found = pipelines.cuts(real_data / "calls")
     assert found["speaker"].nunique() == 12

@@ -25,6 +25,7 @@ def without_annotation(source, folder, echo=0.0, delay=0.0, split=False):
     return pipelines.cuts(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"echo": 0.1}, {"echo": 0.2, "delay": 0.15}, {"split": True}])
 def test_turns_are_found_with_no_annotation(calls, tmp_path, options, monkeypatch):
     monkeypatch.setattr(unannotated, "_PIECE_SECONDS", 20.0)
@@ -33,6 +34,7 @@ def test_turns_are_found_with_no_annotation(calls, tmp_path, options, monkeypatc
     assert found["speaker"].nunique() == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("echo", "least"), [(0, 0.95), (0.1, 0.9)])
 def test_real_calls_with_their_annotation_removed(real_data, tmp_path, echo, least):
     found, truth = without_annotation(real_data / "calls", tmp_path, echo), pipelines.cuts(real_data / "calls")

@@ -85,13 +85,15 @@ def test_so_it_does_on_packed_kernels(kind, clips, tmp_path, on_onednn):
     test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, "cpu", clips, tmp_path)
 
 
+@pytest.mark.network
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
 def test_cached_states_of_real_models_match_transformers(name, device, calls, tmp_path):
     try:
         snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
-    except OSError:
-        pytest.skip(f"{name} cannot be downloaded")
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
     cuts = pipelines.extract(calls, tmp_path, name, limit=20, tail=0.3, device=device)
     cache, stream = Cache.open(tmp_path), name.partition("/")[2]
     clips = [

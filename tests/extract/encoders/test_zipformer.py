@@ -29,6 +29,7 @@ def clips(calls):
     return [speech[8000:][:length] for length in (70_321, 30_000, 4000)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "causal", "chunk", "left"),
     [(LARGE, True, 16, 128), (SMALL, True, 32, 64), (SMALL, True, -1, -1), (SMALL, False, -1, -1)],
@@ -89,6 +90,7 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
         load_encoder(f"zipformer:{tmp_path / 'model.pt'}")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_goes_through_extract_audit_and_probe_with_no_second_pass(calls, tmp_path):
     checkpoint, run = Reference(SMALL).save(tmp_path / "small.pt"), tmp_path / "run"
     pipelines.extract(calls, run, f"zip=zipformer:{checkpoint}", layers="stack0,final")

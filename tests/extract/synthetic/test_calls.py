@@ -14,6 +14,7 @@ def test_the_corpus_is_seeded(calls, tmp_path):
         assert (tmp_path / "again" / name).read_bytes() == (calls / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_by_default_it_has_over_40_speakers_who_can_all_be_heard(tmp_path):
     write_calls(tmp_path / "calls", turns=2)
     cuts = pipelines.cuts(tmp_path / "calls", snap="off")

@@ -42,6 +42,7 @@ def test_export_and_import_keep_that_rate(asr_extracted, tmp_path):
     assert np.array_equal(Cache.open(run).read_layer("copy", 1), Cache.open(run).read_layer("tiny", 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_film_trains_a_prosody_encoder_that_any_run_can_use_and_transcribes(asr_extracted, calls, device, tmp_path):
     run = shutil.copytree(asr_extracted, tmp_path / "run")

@@ -31,6 +31,7 @@ def planted(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_answer_only_in_the_difference_is_found(planted, device, tmp_path):
     run, out = shutil.copytree(planted, tmp_path / "run"), tmp_path / "out"
@@ -89,6 +90,7 @@ def papers_set_up(calls, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_papers_sequence_runs_at_nested_sizes(papers_set_up, calls, tmp_path):
     run, options = shutil.copytree(papers_set_up / "run", tmp_path / "run"), QUICK | {"seeds": 1, "epochs": 1}
     for kind in ("hubert", "wav2vec2"):
@@ -109,6 +111,7 @@ def test_the_papers_sequence_runs_at_nested_sizes(papers_set_up, calls, tmp_path
         pipelines.delta(run, "wavlm-myst", "hubert-myst", "wav2vec2")
 
 
+@pytest.mark.slow
 def test_the_cached_difference_is_that_of_plain_transformers(papers_set_up, calls, tmp_path):
     cache = Cache.open(papers_set_up / "run")
     cut = pipelines.cuts(calls, task="asr", limit=1, audio=tmp_path)["cut"][0]
@@ -134,6 +137,7 @@ def test_the_cached_difference_is_that_of_plain_transformers(papers_set_up, call
     assert ours.replace(" ", "") == re.sub("<.*?>| ", "", tokens)
 
 
+@pytest.mark.slow
 def test_rounding_and_seen_test_speakers_are_refused(papers_set_up, calls, tmp_path):
     run, original = shutil.copytree(papers_set_up / "run", tmp_path / "run"), papers_set_up / "hubert"
     pipelines.extract(calls, run, f"rounded={original}", task="asr", limit=36, precision="bfloat16")
@@ -153,6 +157,7 @@ def test_rounding_and_seen_test_speakers_are_refused(papers_set_up, calls, tmp_p
             pipelines.delta(run, *streams, namesakes=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_whisper_is_tuned_in_its_top_layers_only_and_loads_anywhere(calls, device, tmp_path):
     original, folder = save_random_model("whisper", tmp_path / "whisper"), tmp_path / "tuned"
@@ -174,6 +179,7 @@ def test_whisper_is_tuned_in_its_top_layers_only_and_loads_anywhere(calls, devic
     assert len(pipelines.transcribe(folder, calls / "call00.flac", device=device)) == 2
 
 
+@pytest.mark.slow
 def test_film_takes_hubert_the_prosody_bank_and_a_prosody_encoder_from_an_untranscribed_run(
     papers_set_up, calls, tmp_path
 ):

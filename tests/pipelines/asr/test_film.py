@@ -30,6 +30,7 @@ def run(planted, tmp_path):
     return shutil.copytree(planted, tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_answer_only_in_the_side_input_is_found(run, device):
     tables = pipelines.film(run, add="answer", epochs=10, rate=0.01, device=device, **QUICK)
@@ -54,6 +55,7 @@ def test_an_answer_only_in_the_side_input_is_found(run, device):
     assert (run / "figures/rho_film.png").is_file()
 
 
+@pytest.mark.slow
 def test_noise_in_the_side_input_is_not_taken_for_information(run):
     import_cuts(run, "backbone", noise(run, 1, 0.1), added(spelled(run), noise(run, 2, 0.4)), overwrite=True)
     tables = pipelines.film(run, add="noise", epochs=5, rate=0.01, **QUICK)
@@ -61,6 +63,7 @@ def test_noise_in_the_side_input_is_not_taken_for_information(run):
     assert contrast(tables, "learned - null_control").high > 0
 
 
+@pytest.mark.slow
 def test_a_killed_command_resumes_to_the_same_result(run, turnprobe):
     options = ["--encoder", "backbone", "--add", "answer", "--seeds", "1", "--epochs", "6", "--limit", "32"]
     options += ["--jobs", "1", "--device", "cpu"]

@@ -21,6 +21,8 @@ from turnprobe.pipelines.asr.saved_models import load_model
 from turnprobe.pipelines.asr.variants import Variant
 from turnprobe.recognizers.transducer import UNKNOWN
 
+pytestmark = pytest.mark.slow
+
 TINY = {"preset": "small", "jobs": 1, "seeds": 1, "epochs": 2, "voices": 2}
 
 

@@ -72,6 +72,7 @@ def tables(extracted, tmp_path_factory):
     return pipelines.probe(extracted, **QUICK, out=tmp_path_factory.mktemp("alone"), jobs=1)
 
 
+@pytest.mark.slow
 def test_two_workers_share_the_shards_and_give_the_same_cache(
     two_workers, calls, tiny_encoder, asr_extracted, tmp_path, monkeypatch
 ):
@@ -84,10 +85,12 @@ def test_two_workers_share_the_shards_and_give_the_same_cache(
     assert first and second and first.isdisjoint(second)
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_same_tables(two_workers, extracted, tables, tmp_path):
     assert_same_tables(pipelines.probe(extracted, **QUICK, out=tmp_path, scheduler=two_workers), tables)
 
 
+@pytest.mark.slow
 def test_a_worker_killed_during_probe_changes_nothing(doomed, extracted, tables, tmp_path, monkeypatch):
     address, workers = doomed
     monkeypatch.setattr(scheduling, "next_finished", killing_one_first(scheduling.next_finished, workers))
@@ -95,6 +98,7 @@ def test_a_worker_killed_during_probe_changes_nothing(doomed, extracted, tables,
     assert [worker.poll() for worker in workers].count(-signal.SIGKILL) == 1
 
 
+@pytest.mark.slow
 def test_a_worker_with_another_turnprobe_or_no_sight_of_the_run_is_named(two_workers, tmp_path, monkeypatch):
     def connect(run):
         with cluster.connected(two_workers, run, 1, 1):
@@ -107,6 +111,7 @@ def test_a_worker_with_another_turnprobe_or_no_sight_of_the_run_is_named(two_wor
         connect(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing(doomed, calls, tiny_encoder, asr_extracted, tmp_path, monkeypatch):
     (address, workers), wait = doomed, cluster_filling.next_finished
     kill_and_wait = killing_one_first(wait, workers)
@@ -126,6 +131,7 @@ def test_a_killed_worker_changes_nothing(doomed, calls, tiny_encoder, asr_extrac
         pipelines.extract(calls, tmp_path / "other", task="asr", scheduler=address)
 
 
+@pytest.mark.slow
 def test_a_local_cluster_listens_on_loopback_only_and_gives_the_same_tables(extracted, tables, tmp_path):
     listening, earlier = set(), set(psutil.Process().children(recursive=True))
 

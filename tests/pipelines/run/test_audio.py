@@ -7,6 +7,7 @@ from turnprobe import pipelines
 from turnprobe.extract import UserError
 
 
+@pytest.mark.slow
 def test_moved_audio_is_found_with_audio_root_and_changed_audio_is_refused(calls, tmp_path, turnprobe):
     corpus = shutil.copytree(calls, tmp_path / "corpus")
     pipelines.extract(corpus, tmp_path / "run", limit=6)

@@ -7,6 +7,8 @@ from tests.support.commands import stopped
 from tests.support.runs import assert_same_run
 from turnprobe import pipelines
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["--only", "curve,baselines", "--detector", "logistic", "--collar", "10"]
 
 

@@ -22,6 +22,7 @@ def run(extracted, tmp_path):
     return shutil.copytree(extracted, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_two_encoders_are_extracted_into_a_new_run_at_once(calls, tiny_encoder, extracted, tmp_path):
     both = [
         [TURNPROBE, "extract", calls, tmp_path, "--encoder", f"{name}={tiny_encoder}", "--precision", "float32"]

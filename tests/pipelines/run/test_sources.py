@@ -5,6 +5,8 @@ from turnprobe import pipelines
 from turnprobe.extract import Cache
 from turnprobe.pipelines.run import sources
 
+pytestmark = pytest.mark.slow
+
 
 def test_layers_too_large_for_memory_give_the_same_tables_and_are_never_read_whole(extracted, tmp_path, monkeypatch):
     options = {"layers": 2, "detectors": "logistic", "collars": 10, "add": "prosody/vad"}

@@ -3,6 +3,8 @@ import pytest
 
 from tests.support.calibration import trial
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("speakers", "corpora"), [(12, 48), (40, 24)])
 def test_quick_calibration_without_timing(speakers, corpora):

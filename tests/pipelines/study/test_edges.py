@@ -16,6 +16,7 @@ from turnprobe.extract.synthetic.calls import write_calls
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
 
+@pytest.mark.slow
 def test_eight_speakers_with_constant_and_perfect_streams(tmp_path):
     corpus = simulate(8, rng_for("edges"), cuts_each=7)
     frames, zeros = corpus.frames, np.zeros((len(corpus.layer), 2), dtype=np.float32)
@@ -36,6 +37,7 @@ def smallest_run(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["strict", "paper"])
 def test_the_smallest_real_run_with_an_encoder_that_says_nothing(smallest_run, tmp_path, protocol):
     shutil.copytree(smallest_run, tmp_path, dirs_exist_ok=True)

@@ -5,6 +5,8 @@ from turnprobe import pipelines
 from turnprobe.analysis.tables import where
 from turnprobe.extract import UserError
 
+pytestmark = pytest.mark.slow
+
 
 def test_metadata_names_people_and_groups(calls, tmp_path, capsys):
     rows = [

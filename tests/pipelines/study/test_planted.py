@@ -39,32 +39,38 @@ def verdict_on(run, name, values, **options):
     return where(tables["verdicts"], added=name)["verdict"].item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kinds", "strength"), [("timing", 1.0), ("timing+counter", 0.45), ("timing+speaker", 1.0)])
 def test_boundary_timing_helps(run, kinds, strength):
     assert verdict_on(run, kinds, CORPUS.added(kinds, rng_for(kinds), strength)) == "helps"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kinds", WITHOUT_TIMING)
 def test_nothing_else_does(run, kinds):
     verdict = verdict_on(run, kinds, CORPUS.added(kinds, rng_for(kinds)))
     assert verdict == "shortcut" if "speaker" in kinds else verdict in ("redundant", "inconclusive")
 
 
+@pytest.mark.slow
 def test_a_counter_summed_with_a_speaker_cue_does_not(run):
     counter, cue = CORPUS.added("counter+speaker", rng_for(0)).T
     assert verdict_on(run, "summed", counter - 20 * cue) == "shortcut"
 
 
+@pytest.mark.slow
 def test_a_frame_counter_fools_the_papers_protocol(run, tmp_path):
     assert verdict_on(run, "fooling", CORPUS.added("counter", rng_for(0)), protocol="paper", out=tmp_path) == "helps"
 
 
+@pytest.mark.slow
 def test_timing_that_is_given_no_longer_helps(run, tmp_path):
     timing = CORPUS.added("timing", rng_for(0))
     import_arrays(run, "known", timing)
     assert verdict_on(run, "again", 3 * timing + 1, given="known", out=tmp_path) == "redundant"
 
 
+@pytest.mark.slow
 def test_timing_that_only_an_mlp_can_read_is_decided_by_it(run):
     near_end = np.abs(CORPUS.frames.position - CORPUS.frames.turn_ends[CORPUS.frames.cut]) <= 10
     assert verdict_on(run, "variance", rng_for(0).normal(size=len(near_end)) * (1 + 2 * near_end)) == "helps"
@@ -77,6 +83,7 @@ def test_timing_that_only_an_mlp_can_read_is_decided_by_it(run):
     )
 
 
+@pytest.mark.slow
 def test_the_scan_and_every_selector_find_one_useful_feature_among_40_useless_ones(run):
     rng = rng_for("hidden")
     bank = drifting_noise(len(CORPUS.layer), 41, rng)

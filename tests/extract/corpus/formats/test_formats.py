@@ -263,6 +263,7 @@ FUZZED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FUZZED)
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow], max_examples=120)
 @given(st.integers(0, 9), st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), PIECES), min_size=1, max_size=4))
@@ -284,6 +285,7 @@ def test_a_mangled_file_ends_in_cuts_or_our_own_error(call, form, which, edits):
         path.write_bytes(original)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "audio", "seconds", "speakers", "segments"),
     [
