@@ -38,13 +38,14 @@ def smallest_run(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("protocol", ["strict", "paper"])
-def test_the_smallest_real_run_with_an_encoder_that_says_nothing(smallest_run, tmp_path, protocol):
+@pytest.mark.parametrize(("protocol", "collars"), [("strict", {"10", "15"}), ("paper", {"10", "15", "100"})])
+def test_the_smallest_real_run_with_an_encoder_that_says_nothing(smallest_run, tmp_path, protocol, collars):
     shutil.copytree(smallest_run, tmp_path, dirs_exist_ok=True)
     pipelines.audit(tmp_path, cuts=20, frames=1 if protocol == "paper" else 4)
     tables = pipelines.probe(tmp_path, protocol=protocol, detectors="logistic", collars="10,15,100")
-    # At a collar of 100 frames, only a turn of over 4.2 s has negatives, and not every split has one.
-    assert set(where(tables["curve"], reading="offline")["collar"]) == {"10", "15"}
+    # At a collar of 100 frames, only a turn of over 4.2 s has negatives. Here there are enough of those for the paper's
+    # one split, and too few for all four of the strict protocol.
+    assert set(where(tables["curve"], reading="offline")["collar"]) == collars
     assert np.isfinite(tables["curve"]["value"]).all()
     assert where(tables["reconstruction"], encoder="mute", feature="median", regressor="ridge")["r2"].abs().max() < 1e-3
     assert where(tables["similarity"], stream_a="mute")["value"].isna().all()
