@@ -110,6 +110,7 @@ class OnDisk:
         return self.values[rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_an_added_stream_on_disk_gives_the_same_inputs_and_is_never_held_whole(protocol):
     corpus = simulate(60, rng_for(0), cuts_each=100)

@@ -170,6 +170,7 @@ def test_skip_errors_goes_on_and_lists_what_it_left_out(call, capsys):
     assert "Skipped truncated" in said
 
 
+@pytest.mark.slow
 def test_a_flac_damaged_in_the_middle_is_found_before_extraction(calls, tmp_path):
     corpus = shutil.copytree(calls, tmp_path / "calls")
     content = bytearray((corpus / "call03.flac").read_bytes())

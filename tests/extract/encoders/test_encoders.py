@@ -73,6 +73,7 @@ def test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, device, c
         assert cosines(found, wanted).min() > 0.995
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["wav2vec2", "wavlm-large", "data2vec", "whisper"])
 def test_so_it_does_on_torchs_own_kernels_as_on_a_gpu(kind, clips, tmp_path, monkeypatch):
     monkeypatch.setattr(cpu_kernels, "_FEATURES", {"amx_bf16": True})
@@ -167,6 +168,7 @@ def test_an_encoder_that_has_run_in_half_precision_is_exact_again_afterwards(cli
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_values_too_large_for_float16_are_kept_in_float32(calls, tmp_path):
     source = save_random_model(
         "wav2vec2", tmp_path / "loud", lambda m: m.encoder.layers[1].final_layer_norm.weight.mul_(1e5)
@@ -211,6 +213,7 @@ def test_whispers_window_equals_a_model_made_with_that_window(clips, tmp_path):
         np.testing.assert_allclose(found["2"], expected.detach(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_random_weights_are_seeded_and_named_as_such(calls, tiny_encoder, extracted, tmp_path):
     specs = [f"random:{tiny_encoder}", f"again=random:{tiny_encoder}"]
     pipelines.extract(calls, tmp_path, specs, layers=2)

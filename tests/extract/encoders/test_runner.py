@@ -7,6 +7,7 @@ from turnprobe.extract import Cache, UserError
 from turnprobe.extract.encoders.wav2vec2 import Wav2Vec2
 
 
+@pytest.mark.slow
 def test_a_gpu_out_of_memory_gets_smaller_batches(calls, tiny_encoder, extracted, tmp_path, monkeypatch):
     states, most = Wav2Vec2.states, 1
 

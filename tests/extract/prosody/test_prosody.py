@@ -126,6 +126,7 @@ def gliding_voice_in_noise():
     return samples, np.abs(np.fft.rfft((frames - frames.mean(axis=0)) * window, 256, axis=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feature", ["spectral_rolloff", "spectral_bandwidth", "spectral_flatness"])
 def test_the_spectrums_shape_agrees_with_librosa(feature):
     samples, magnitude = gliding_voice_in_noise()
@@ -134,6 +135,7 @@ def test_the_spectrums_shape_agrees_with_librosa(feature):
     np.testing.assert_allclose(table(samples)[feature], expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feature", CHECKED_AGAINST_LIBROSA)
 def test_agrees_with_librosa(feature):
     samples, magnitude = gliding_voice_in_noise()
@@ -186,6 +188,7 @@ def test_every_value_is_finite(samples):
     assert np.isfinite(features).all()
 
 
+@pytest.mark.slow
 def test_the_command_writes_100_rows_a_second(tmp_path, turnprobe):
     soundfile.write(tmp_path / "two.wav", np.column_stack([voice(1.5), hush(1.5)]), RATE)
     assert turnprobe("prosody", tmp_path / "two.wav", "-o", tmp_path / "out.csv").returncode == 0

@@ -15,6 +15,7 @@ from turnprobe import pipelines
 from turnprobe.extract import Cache
 
 
+@pytest.mark.slow
 def test_each_utterance_is_cached_at_the_encoders_own_rate(asr_extracted, calls, tiny_encoder):
     cache = Cache.open(asr_extracted)
     assert set(cache.cuts["text"]) <= set(pd.read_csv(calls / "transcripts.csv")["text"])
@@ -35,6 +36,7 @@ def test_each_utterance_is_cached_at_the_encoders_own_rate(asr_extracted, calls,
     assert set(pipelines.info(asr_extracted)["state"]) == {"finished"}
 
 
+@pytest.mark.slow
 def test_export_and_import_keep_that_rate(asr_extracted, tmp_path):
     run = shutil.copytree(asr_extracted, tmp_path / "run")
     pipelines.export_stream(run, tmp_path / "own.h5", "tiny")

@@ -54,6 +54,7 @@ def test_an_answer_only_in_the_difference_is_found(planted, device, tmp_path):
     assert (out / "figures/cca_delta.png").is_file()
 
 
+@pytest.mark.slow
 def test_streams_that_cannot_be_subtracted_say_how_they_differ(planted, tmp_path):
     run = shutil.copytree(planted, tmp_path / "run")
     import_cuts(

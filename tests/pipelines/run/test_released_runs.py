@@ -16,6 +16,7 @@ from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.training import Training
 
 
+@pytest.mark.slow
 def test_a_run_folder_of_format_version_1_opens_whole(tmp_path):
     run = unpacked("run_format_1", tmp_path)
     cache, curve = Cache.open(run), pd.read_csv(run / "results/curve.csv")

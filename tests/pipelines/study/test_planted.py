@@ -98,6 +98,7 @@ def test_the_scan_and_every_selector_find_one_useful_feature_among_40_useless_on
     assert refit["consensus"] == approx(refit["all"], rel=0.3)
 
 
+@pytest.mark.slow
 def test_the_best_layer_and_the_shallowest_one_as_good(tmp_path):
     clear = np.hstack([CORPUS.layer, CORPUS.added("timing", rng_for(0), 2.0)])
     blurred = np.hstack([CORPUS.layer, CORPUS.added("timing", rng_for(0), 0.0)])
