@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -65,6 +66,14 @@ def test_in_mixed_audio_a_turn_that_ends_under_other_speech_is_left_out():
 def test_a_turn_that_runs_into_the_end_is_left_out_and_a_tail_stops_there():
     assert turns(("ann", 0, 10), region_end=10)[0].left_out == UNFINISHED
     assert turns(("ann", 0, 9.5), region_end=10)[0].tail_end == 10
+
+
+@pytest.mark.xfail(strict=True, reason="build_turns leaves segments with the same times in the order given")
+def test_two_speakers_with_the_same_times_give_the_same_turns_in_either_order():
+    # ann |-|   |-|
+    # bob       |-|
+    first, ann, bob = ("ann", 0, 0.1), ("ann", 1.2, 1.3), ("bob", 1.2, 1.3)
+    assert ends(first, ann, bob) == ends(first, bob, ann)
 
 
 spans = st.tuples(st.sampled_from(["ann", "bob", "cat"]), st.integers(0, 300), st.integers(1, 40))
