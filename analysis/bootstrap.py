@@ -1,12 +1,40 @@
 """Speaker bootstraps. Row 0 of every set of draws is the sample itself."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from turnprobe.extract.frames import Floats
+from turnprobe.analysis.metrics import Scorer, quotient
+from turnprobe.extract.frames import Floats, Ints, rng_for
 
 DRAWS = 1000
+
+
+class SpeakerBootstrap:
+    """Resamples the speakers of some frames, with the same draws for every detector that is scored on them."""
+
+    def __init__(self, speakers: Ints, seed: int, widened: bool) -> None:
+        """`speakers` has a value for each frame. `widened` allows for few speakers, as the strict protocol does."""
+        present, self.speakers = np.unique(speakers, return_inverse=True)
+        self.size, self.seed, self.widened = len(present), seed, widened
+        self.tail = tail_share(max(self.size, 2), widened)
+
+    @cached_property
+    def draws(self) -> Floats:
+        return speaker_draws(self.size, rng_for(self.seed, "draws"))
+
+    def scorer(self, labels: Ints) -> Scorer:
+        return Scorer(labels, self.speakers, self.draws)
+
+    def mean(self, values: np.ndarray, frames: np.ndarray) -> Floats:
+        """Return each draw's mean of `values`, which belong to these of its frames."""
+        sums, counts = (np.bincount(self.speakers[frames], weights, self.size) for weights in (values, None))
+        return quotient(self.draws @ sums, self.draws @ counts)
+
+    def interval(self, draws: Floats) -> dict[str, float]:
+        return interval(draws, self.tail)
 
 
 def speaker_draws(speakers: int, rng: Generator) -> Floats:

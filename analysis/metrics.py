@@ -1,10 +1,12 @@
 """Each metric is parts that add up over speakers, then one formula. So a resample is only a set of weights."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from turnprobe.extract.frames import Bools, Floats, Ints
@@ -54,7 +56,7 @@ class Scorer:
 
     @cached_property
     def _totals(self) -> list[Floats]:
-        return [self.weights @ np.bincount(own, minlength=self.weights.shape[1]) for own in self._speakers]
+        return [self.weights @ np.bincount(speakers, minlength=self.weights.shape[1]) for speakers in self._speakers]
 
 
 def softplus(values: Floats) -> Floats:
@@ -109,3 +111,15 @@ def r_squared(targets: Floats, predictions: Floats, fit_mean: Floats, speakers: 
     )
     errors, spread = (weights @ (by_speaker @ np.square(targets - guess)) for guess in (predictions, fit_mean))
     return 1 - quotient(errors, spread)
+
+
+def pauses_with_alarm(fires: Bools, first_frames: Ints, end_frames: Ints) -> Bools:
+    """Say for each pause whether the detector fires in it: at a frame from its first up to, but not at, its end."""
+    so_far = np.r_[0, np.cumsum(fires)]
+    return so_far[end_frames] > so_far[first_frames]
+
+
+def with_medians(draws: Mapping[str, Floats], groups: Mapping[str, Sequence[str]]) -> dict[str, Floats]:
+    """Add each group's median over its members, draw by draw. A member with no value is passed over."""
+    table = pd.DataFrame(draws)
+    return dict(draws) | {name: table[list(members)].median(axis=1).to_numpy() for name, members in groups.items()}

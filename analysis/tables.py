@@ -20,12 +20,30 @@ _NUMBER_COLUMNS = {
     "budget_ms", "latency_ms", "latency_low", "latency_high", "false_cutoffs", "length_ms", "seed", "wer",
     "parameters", "precision", "recall", "f1", "support", "before", "after",
 }  # fmt: skip
+# Text that already starts with apostrophes gets one more too, so that reading gives back exactly what was written.
+_FORMULA_AHEAD = r"(?='*[=+@\t\r-])"
 
 
 def read_table(path: Path) -> pd.DataFrame:
     """Read a result table. Names stay text, even 0001 and NA."""
     table = pd.read_csv(path, dtype=str, keep_default_na=False)
-    return table.assign(**{name: pd.to_numeric(table[name]) for name in _NUMBER_COLUMNS.intersection(table.columns)})
+    for name in table:
+        if name in _NUMBER_COLUMNS:
+            table[name] = pd.to_numeric(table[name])
+        else:
+            table[name] = table[name].str.replace(f"^'{_FORMULA_AHEAD}", "", regex=True)
+    return table
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """Return CSV in which no text, and no heading, can run as a spreadsheet formula."""
+    texts = table.select_dtypes(include=["str", "object"]).columns
+    safe = table.assign(**{name: _escaped(table[name]) for name in texts})
+    return safe.to_csv(index=False, header=list(_escaped(pd.Series(table.columns))), lineterminator="\n")
+
+
+def _escaped(texts: pd.Series) -> pd.Series:
+    return texts.astype("str").str.replace(f"^{_FORMULA_AHEAD}", "'", regex=True)
 
 
 def where(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:

@@ -19,9 +19,10 @@ from turnprobe.analysis.tables import where
 from turnprobe.extract.frames import MAIN_COLLAR, rng_for
 from turnprobe.pipelines.compute.jobs import scheduler_for
 from turnprobe.pipelines.run.sources import Source
-from turnprobe.pipelines.study import curve, features
+from turnprobe.pipelines.run.store import Store
+from turnprobe.pipelines.study import making
 from turnprobe.pipelines.study.request import Request
-from turnprobe.pipelines.study.scoring import Panel
+from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
 from turnprobe.probes.targets import AFTER, DROPPED
 
@@ -39,22 +40,23 @@ def _races(cuts: int, layer: str) -> Iterator[Race]:
     taken = pipelines.extract(corpus(), run, "openai/whisper-tiny", layers=layer, limit=cuts, overwrite=True)
     size = f"{len(taken)} cuts, layer {layer}"
     with tempfile.TemporaryDirectory() as scratch, Parallel(n_jobs=-1) as pool:
-        study = Study(run.absolute(), Path(scratch) / "parts", seed=0, protocol="strict")
+        study = Study(run.absolute())
+        store = Store(Path(scratch), study.state, {})
         plain = _PlainStudy(study, pool, [Source.of_layer("fbank", "0"), Source.of_layer("whisper-tiny", layer)])
 
         def gap(table: str, theirs: object) -> str:
-            ours = where(study.parts.gather(table)[table], metric="bits", quantity="joint")["value"]
+            ours = where(store.gather(table)[table], metric="bits", quantity="joint")["value"]
             return f"joint bits differ by {np.abs(ours - theirs).max():.0e}"
 
         curve_seconds, theirs = timed(
             lambda: [plain.family(source, "logistic", MAIN_COLLAR) for source in plain.layers]
         )
-        seconds = _our_part(study, curve.plan, detectors="logistic", collars=MAIN_COLLAR)
+        seconds = _our_part(study, store, "curve", detectors="logistic", collars=MAIN_COLLAR)
         joint_bits = [scores[1, 0] for scores in theirs]
         yield Race(f"curve, {size}", PLAIN, curve_seconds, seconds, 5, gap("curve", joint_bits))
 
         scan_seconds, theirs = timed(partial(plain.scan, MAIN_COLLAR))
-        seconds = _our_part(study, features.plan, collars=MAIN_COLLAR)
+        seconds = _our_part(study, store, "features", collars=MAIN_COLLAR)
         yield Race(f"feature scan, {size}", PLAIN, scan_seconds, seconds, 20, gap("features", theirs[1::6, 0]))
 
         yield _bootstrap_race(study, size)
@@ -64,11 +66,11 @@ def _races(cuts: int, layer: str) -> Iterator[Race]:
         yield Race(f"whole study, {size}", PLAIN, curve_seconds + scan_seconds + rest_seconds, seconds, 10, note)
 
 
-def _our_part(study: Study, plan: Callable, detectors: str | None = None, collars: str | None = None) -> float:
+def _our_part(study: Study, store: Store, part: str, **options: str) -> float:
     importlib.import_module("statsmodels.stats.multitest")  # as the baseline's workers have their imports behind them
-    request = Request.read(study.cache, None, None, None, detectors, collars, None)
+    request = Request.read(study.state, **options)
     with scheduler_for(None, None, study.run) as scheduler:
-        return timed(lambda: scheduler.run("benchmark", plan(study, request), study.parts.keep))[0]
+        return timed(lambda: making.make(study, store, scheduler, part, making.wanted(study, request, [part])))[0]
 
 
 class _PlainStudy:
@@ -108,21 +110,26 @@ class _PlainStudy:
 
 def _bootstrap_race(study: Study, size: str) -> Race:
     """All three metrics of one detector, over the same 1,000 speaker draws, on one core."""
-    panel = Panel(study.design)
-    labels = study.design.labels(MAIN_COLLAR)[panel.rows]
+    scored = ScoredFrames(study.design)
+    bootstrap = scored.bootstrap
+    labels = scored.labels()
     logits = (rng_for("logits").normal(size=len(labels)) + 2 * labels - 1).astype(np.float32)
     fires, probabilities = logits > -0.3, 1 / (1 + np.exp(-logits.astype(np.float64)))
-    rows_of = [np.flatnonzero((panel.speakers == speaker) & (labels != DROPPED)) for speaker in range(panel.size)]
+    rows_of = [
+        np.flatnonzero((bootstrap.speakers == speaker) & (labels != DROPPED)) for speaker in range(bootstrap.size)
+    ]
 
     def loop() -> list[tuple[float, float, float]]:
         found = []
-        for counts in panel.draws:
-            rows = np.concatenate([rows_of[speaker] for speaker in np.repeat(range(panel.size), counts.astype(int))])
+        for counts in bootstrap.draws:
+            rows = np.concatenate(
+                [rows_of[speaker] for speaker in np.repeat(range(bootstrap.size), counts.astype(int))]
+            )
             bits = plain_study.balanced_bits(labels[rows], probabilities[rows])
             found.append((bits, roc_auc_score(labels[rows], logits[rows]), fires[rows][labels[rows] == 0].mean()))
         return found
 
     their_seconds, theirs = timed(loop)
-    our_seconds, ours = timed(lambda: [panel.scorer(MAIN_COLLAR).score(metric, logits, fires) for metric in METRICS])
+    our_seconds, ours = timed(lambda: [bootstrap.scorer(labels).score(metric, logits, fires) for metric in METRICS])
     gap = np.abs(np.transpose(ours) - theirs).max()
     return Race(f"bootstrap, {size}", PLAIN, their_seconds, our_seconds, 100, f"draws differ by {gap:.0e}")

@@ -19,8 +19,8 @@ from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.asr.film_experiment import head_settings
 from turnprobe.pipelines.asr.fitting import Trial
-from turnprobe.pipelines.asr.saved_models import build_model
 from turnprobe.pipelines.compute.trainings import Resources
+from turnprobe.pipelines.run.saved_models import build_model
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers import film
 from turnprobe.recognizers.batches import Batch
@@ -64,8 +64,8 @@ def _epoch_race() -> Race:
             trial = Trial(
                 experiment, name, 0, dataset, experiment.rows("train"), replace(film.PRESETS["small"].recipe, epochs=1)
             )
-            seat = Resources(torch.device("cpu"), alone=True)
-            return timed(partial(trial.train, build_model("film", settings), seat, validate=float, **changes))[0]
+            resources = Resources(torch.device("cpu"), alone=True)
+            return timed(partial(trial.train, build_model("film", settings), resources, validate=float, **changes))[0]
 
         epoch("warm-up")
         note = f"{len(experiment.rows('train'))} utterances"

@@ -1,7 +1,6 @@
 """Reading audio files, with errors that name the file."""
 
 import threading
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,7 +20,6 @@ AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".
 _LOSSY_FORMATS = ("OGG", "MP3")
 _RUN_UP_SECONDS, _SEEK_BEYOND_SECONDS = 0.5, 10.0
 _LOSSY_SHORTFALL_SECONDS = 0.1
-_SAMPLED_BYTES = 1 << 16
 _last_mp3 = threading.local()
 
 
@@ -130,17 +128,6 @@ class Tracks(Audio):
 def at_model_rate(samples: Floats, rate: int) -> Floats:
     """Resample one channel to the 16 kHz that encoders and the VAD expect."""
     return np.ascontiguousarray(samples) if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
-
-
-def file_signature(path: Path) -> tuple[int, int]:
-    """Tell a file from another version of it without reading it all. A copy has the same signature."""
-    size = path.stat().st_size
-    checksum = 0
-    with path.open("rb") as file:
-        for position in range(0, size, max(size // 4, _SAMPLED_BYTES)):
-            file.seek(position)
-            checksum = zlib.crc32(file.read(_SAMPLED_BYTES), checksum)
-    return size, checksum
 
 
 @contextmanager

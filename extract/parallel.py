@@ -9,13 +9,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Called with a title and a total; gives a function that counts finished items.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 def no_progress(title: str, total: int) -> AbstractContextManager[Callable[[int], object]]:
@@ -41,7 +43,17 @@ def map_ahead(pool: Executor, work: Callable[[Item], Result], items: Iterable[It
     return results()
 
 
-def follow_parent(parent: int) -> None:
+def process_pool(workers: int, one_thread_each: bool) -> Any:
+    """Return this command's pool of worker processes, at this size."""
+    from loky import get_reusable_executor
+
+    variables = _ONE_THREAD if one_thread_each else None
+    return get_reusable_executor(
+        workers, timeout=60, env=variables, initializer=_follow_parent, initargs=(os.getpid(),)
+    )
+
+
+def _follow_parent(parent: int) -> None:
     """Make a worker process end with its command, which alone answers Ctrl-C. An orphan would go on writing."""
 
     def watch() -> None:

@@ -2,47 +2,45 @@
 
 import math
 import uuid
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.cache.layout import TURNS
 from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.cache.stream import Kind, Stream
+from turnprobe.extract.cache.writer import create_cache, write_table
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import GRACE_FRAMES, rng_for, sample_at
-from turnprobe.pipelines.console import say
-from turnprobe.pipelines.encoding import audit_plan
-from turnprobe.pipelines.encoding.encoders import Request, fill_cache, forget_damage, reload_encoder
-from turnprobe.pipelines.encoding.filling import Filler
-from turnprobe.pipelines.options import job_count
-from turnprobe.pipelines.run import files as run_folder
-from turnprobe.pipelines.run.audio import AudioOf, audio_of
-from turnprobe.pipelines.run.audit import (
-    AUDIT,
-    AUDIT_ID,
-    PLACEBO,
-    PREFIXES,
-    RECORD,
-    SAMPLE,
-    Audit,
-    frames_of,
-    remove_audit,
-)
-from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.extract.writing import AudioOf, StreamWriter, WritePlan
+from turnprobe.pipelines.console import progress, say
+from turnprobe.pipelines.encoding.encoders import PendingEncoder
+from turnprobe.pipelines.encoding.specs import reload_encoder
+from turnprobe.pipelines.encoding.streams import damage_in, forget_damage, require_possible, write_streams
+from turnprobe.pipelines.options import PathLike, as_path, command, job_count
+from turnprobe.pipelines.reporting import after_change
+from turnprobe.pipelines.run.audio import audio_of, remembered_digests
+from turnprobe.pipelines.run.audit import AUDIT, ENTRIES, PLACEBO, PREFIXES, RECORD, SAMPLE, Audit
+from turnprobe.pipelines.run.files import read_note, write_json
+from turnprobe.pipelines.run.guard import as_options, require_same
 from turnprobe.pipelines.run.locks import BusyError, stream_locked, working_in
-from turnprobe.pipelines.run.sources import Source
+from turnprobe.pipelines.run.ownership import refuse_foreign
+from turnprobe.pipelines.run.staging import staging, swap_in, undone_if_refused
+from turnprobe.probes import audit_cuts
+from turnprobe.probes.pauses import Pauses
 from turnprobe.probes.sampling import draw_sample
 
 if TYPE_CHECKING:
     from turnprobe.extract.encoders.protocol import Encoder
 
 _DEFAULTS = {"cuts": 1000, "frames": 4}
-_KEPT = {PREFIXES: slice(-1 - GRACE_FRAMES, -GRACE_FRAMES), PLACEBO: slice(None)}
-_INHERITED = ("encoder", "spec", "revision", "options", "requested_precision")
+_KEPT_FRAMES = {PREFIXES: slice(-1 - GRACE_FRAMES, -GRACE_FRAMES), PLACEBO: slice(None)}
 
 
+@command()
 def audit(
     run: PathLike,
     *,
@@ -58,125 +56,174 @@ def audit(
     `cuts` and `frames` size the sample: by default as in an earlier audit, or else 4 frames each for 1,000 cuts.
     """
     cache, cores = Cache.open(as_path(run)).require_task(TURNS, "audit"), job_count(jobs)
-    with working_in(cache.run), stream_locked(cache.run, AUDIT_ID, wait=True):
+    folder = cache.run / AUDIT
+    with working_in(cache.run), stream_locked(cache.run, "_audit", wait=True):
         streams = _finished_streams(cache)
-        state = _planned(cache, {"cuts": cuts, "frames": frames}, overwrite)
-        for part in filter(None, map(state.part, _KEPT)):
-            forget_damage(part, streams)
-        if pending := [stream for stream in streams if not _is_audited(state, stream)]:
-            source = audio_of(cache, moved_to=corpus)
-            for stream in pending:
-                _audit_stream(state, stream, source, device, cores)
-    rows = [(s, layer, "lookahead_ms", state.lookahead_ms(s, layer)) for s in streams for layer in cache.layers(s)]
+        settings = _settings(folder, {"cuts": cuts, "frames": frames}, overwrite)
+        auditor = _Auditor(cache, corpus, device, cores)
+        if overwrite:
+            with staging(cache.run, AUDIT, "-".join(map(str, settings.values()))) as staged:
+                auditor.complete(staged, settings, streams)
+                swap_in(staged, folder, ENTRIES)
+        else:
+            if not (folder / PREFIXES).exists() and "cut_checksum" not in read_note(folder / RECORD):
+                refuse_foreign(folder / name for name in ENTRIES)
+            with undone_if_refused(*(folder / name for name in ENTRIES)):
+                auditor.complete(folder, settings, streams)
+        after_change(cache.run)
+        finished = Audit.open(cache)
+    assert finished
+    rows = [
+        (stream.name, layer, "lookahead_ms", finished.lookahead_ms(stream, layer))
+        for stream in streams
+        for layer in cache.layers(stream.name)
+    ]
     return pd.DataFrame(rows, columns=["encoder", "layer", "check", "value"])
 
 
-def _finished_streams(cache: Cache) -> list[str]:
+def _finished_streams(cache: Cache) -> list[Stream]:
     """Leave a stream that another command is still extracting to that command's own audit."""
     streams = []
-    for stream in ("fbank", *(stream for stream in cache.streams() if "spec" in cache.settings(stream))):
+    for name in ("fbank", *(name for name in cache.streams() if cache.stream(name).has_encoder)):
         try:
-            with stream_locked(cache.run, stream):
-                for layer in cache.layers(stream):
-                    cache.require_finished(stream, layer)
-            streams.append(stream)
+            with stream_locked(cache.run, name):
+                for layer in cache.layers(name):
+                    cache.require_finished(name, layer)
+                streams.append(cache.stream(name))
         except BusyError:
-            say(f"Leaving out {stream}, which is being extracted.")
+            say(f"Leaving out {name}, which is being extracted.")
     return streams
 
 
-def _planned(cache: Cache, asked: dict[str, int | None], overwrite: bool) -> Audit:
+def _settings(folder: Path, asked: dict[str, int | None], overwrite: bool) -> dict[str, int]:
     if any(value is not None and value < 1 for value in asked.values()):
         raise UserError("--cuts and --frames size the audit's sample. Give 1 or more.")
-    earlier = Audit.open(cache)
-    held = earlier.record["settings"] if earlier else _DEFAULTS
-    settings = {name: value or held[name] for name, value in asked.items()}
-    if earlier and settings == held:
-        return earlier
-    if earlier and not overwrite:
-        raise UserError(
-            f"{cache.run} was audited with --cuts {held['cuts']} --frames {held['frames']}. Pass --overwrite."
-        )
-    remove_audit(cache.run)
-
-    folder, chosen = cache.run / AUDIT, audit_plan.choose_cuts(cache, settings["cuts"])
-    if not len(chosen):
-        raise UserError(f"{cache.run} has no cut long enough to audit. Extract more recordings.")
-    rows, scored = draw_sample(frames_of(cache.cuts, cache), chosen, settings["frames"], rng_for("audit", "frames"))
-    sample, queries = pd.DataFrame({"row": rows, "scored": scored}), audit_plan.endpoint_pauses(cache, chosen)[1]
-    folder.mkdir(exist_ok=True)
-    sample.to_parquet(folder / SAMPLE, index=False)
-    prefixes = audit_plan.prefix_cuts(cache, np.concatenate([sample["row"], queries[queries >= 0]]))
-    for name, table in ((PREFIXES, prefixes), (PLACEBO, audit_plan.placebo_cuts(cache, chosen))):
-        if len(table):
-            cache_writer.create_cache(folder / name, table, cache.pauses[:0], {"made_by": "audit"})
-    record = {"id": uuid.uuid4().hex, "cut_checksum": cache.attributes["cut_checksum"], "settings": settings}
-    run_folder.write_json(folder / RECORD, record := record | {"streams": {}, "chosen": chosen.tolist()})
-    return Audit(cache, record)
+    held = read_note(folder / RECORD).get("settings", {})
+    settings = {name: value or held.get(name, _DEFAULTS[name]) for name, value in asked.items()}
+    if not overwrite:
+        require_same(as_options(held), as_options(settings), f"{folder.parent} was audited", "Pass --overwrite.")
+    return settings
 
 
-def _parts_needed(state: Audit, stream: str) -> list[str]:
-    measured = [state.measured(stream, layer) for layer in state.cache.layers(stream)]
-    streams_by_itself = all(own and own["as_stated"] for own in measured)
-    return [name for name in _KEPT if state.part(name) and not (name == PREFIXES and streams_by_itself)]
+@dataclass(frozen=True)
+class _Auditor:
+    cache: Cache
+    moved_to: PathLike | None
+    device: str | None
+    cores: int
 
+    def complete(self, folder: Path, settings: dict[str, int], streams: list[Stream]) -> None:
+        """Do what the audit in `folder` lacks, once the audio and every encoder are known to be at hand."""
+        state = Audit.open(self.cache, folder)
+        is_whole = state is not None and state.is_planned()
+        names = [stream.name for stream in streams]
+        damage = {name: damage_in(cache, names) for name, cache in state.caches.items()} if state and is_whole else {}
+        damaged = {stream for found in damage.values() for stream, layers in found.items() if layers}
+        pending = [s for s in streams if not (state and is_whole and s.name not in damaged and _is_audited(state, s))]
+        if not pending:
+            return
+        audio, encoders = audio_of(self.cache, moved_to=self.moved_to), self._encoders(pending)
 
-def _is_audited(state: Audit, stream: str) -> bool:
-    layers = [Source.of_layer(stream, layer) for layer in state.cache.layers(stream)]
-    parts = _parts_needed(state, stream)
-    return all(state.measured(stream, own.layer) and all(state.has(name, own) for name in parts) for own in layers)
+        if state is None or not is_whole:
+            state = self._planned(folder, settings)
+        for name, found in damage.items():
+            forget_damage(state.caches[name], found)
+        for stream in pending:
+            self._audit_stream(state, stream, encoders.pop(stream.name), audio)
 
+    def _encoders(self, streams: list[Stream]) -> dict[str, "Encoder"]:
+        from turnprobe.extract.encoders.log_mel import LogMel
+        from turnprobe.extract.encoders.precision import choose_device
 
-def _audit_stream(state: Audit, stream: str, audio: AudioOf, device: str | None, cores: int) -> None:
-    from turnprobe.extract.encoders.log_mel import LogMel
+        choose_device(self.device)
+        digests = remembered_digests(self.cache.run)
+        return {stream.name: reload_encoder(stream, digests) if stream.has_encoder else LogMel() for stream in streams}
 
-    cache, settings = state.cache, state.cache.settings(stream)
-    encoder = LogMel() if stream == "fbank" else reload_encoder(stream, settings)
-    layers = _measure(encoder, cache.layers(stream), Filler(cache, audio, cores, ()), device)
-    state.record["streams"][stream] = {"id": settings["id"], "layers": layers}
-    run_folder.write_json(state.folder / RECORD, state.record)
-    if any(not own["as_stated"] and encoder.available_ms(layer, 1) is not None for layer, own in layers.items()):
-        say(f"Warning: {stream} reads further ahead than it says, so it is treated as an encoder that does not stream.")
-
-    parts = {name: part for name in _parts_needed(state, stream) if (part := state.part(name))}
-    if stream != "fbank" and parts:
-        say(_cost(cache, stream, encoder, parts))
-    for name, part in parts.items():
-        filler = Filler(part, audio, cores, ["fbank"] * (stream == "fbank"), _KEPT[name])
-        filler.title = f"{name} of "
-        requests = []
-        if stream != "fbank":
-            is_new = not part.holds(stream) or part.settings(stream)["made_from"] != settings["id"]
-            inherited = {key: settings[key] for key in _INHERITED} | {"made_from": settings["id"]}
-            requests.append(Request(stream, encoder, cache.layers(stream), inherited, is_new))
-        fill_cache(filler, requests, device)
-
-
-def _measure(encoder: "Encoder", layers: list[str], filler: Filler, device: str | None) -> dict[str, Any]:
-    from turnprobe.extract.encoders.lookahead import CLIP_SECONDS, measure_lookahead
-    from turnprobe.extract.encoders.precision import choose_device
-    from turnprobe.extract.encoders.runner import Runner
-
-    few_cuts = np.concatenate(list(filler.first_cuts()))
-    with Runner(encoder, layers, choose_device(device), filler.cores) as runner:
-        found = measure_lookahead(runner, np.resize(few_cuts, sample_at(CLIP_SECONDS)))
-    return {
-        layer: {
-            "lookahead_ms": None if math.isinf(own.milliseconds) else round(own.milliseconds, 1),
-            "as_stated": own.as_stated,
+    def _planned(self, folder: Path, settings: dict[str, int]) -> Audit:
+        cache, cuts = self.cache, self.cache.cuts
+        if not len(chosen := audit_cuts.choose_cuts(cuts, settings["cuts"])):
+            raise UserError(f"{cache.run} has no cut long enough to audit. Extract more recordings.")
+        rows, scored = draw_sample(audit_cuts.frames_of(cuts), chosen, settings["frames"], rng_for("audit", "frames"))
+        queries = Pauses(cuts, cache.pauses, cache.offsets, chosen).query_rows
+        tables = {
+            PREFIXES: audit_cuts.prefix_cuts(cuts, cache.offsets, np.concatenate([rows, queries])),
+            PLACEBO: audit_cuts.placebo_cuts(cuts.iloc[chosen], cache.pauses),
         }
-        for layer, own in found.items()
-    }
+        tables = {name: table for name, table in tables.items() if len(table)}
+        (folder / RECORD).unlink(missing_ok=True)
+        for name, table in tables.items():
+            create_cache(folder / name, table, cache.pauses[:0], {"made_by": "audit"})
+        write_table(folder / SAMPLE, pd.DataFrame({"row": rows, "scored": scored}))
+        record = {"id": uuid.uuid4().hex, "cut_checksum": cache.attributes["cut_checksum"], "cache": cache.id}
+        record |= {"settings": settings, "caches": list(tables), "streams": {}, "chosen": chosen.tolist()}
+        write_json(folder / RECORD, record)
+        return Audit(cache, folder, record)
+
+    def _audit_stream(self, state: Audit, stream: Stream, encoder: "Encoder", audio: AudioOf) -> None:
+        layers = self.cache.layers(stream.name)
+        measured = self._measure(encoder, layers, audio)
+        state.record["streams"][stream.name] = {"id": stream.id, "layers": measured}
+        write_json(state.folder / RECORD, state.record)
+        if any(not measured[layer]["as_stated"] and encoder.available_ms(layer, 1) is not None for layer in layers):
+            say(
+                f"Warning: {stream.name} reads further ahead than it says, so it is treated as an encoder that does "
+                "not stream."
+            )
+
+        caches = {name: state.caches[name] for name in _caches_needed(state, stream)}
+        if stream.has_encoder and caches:
+            say(_cost(self.cache, stream, encoder, caches))
+        for name, cache in caches.items():
+            base, pending = [stream.name], []
+            if stream.kind != Kind.BASE:
+                is_new = not cache.holds(stream.name) or cache.stream(stream.name).made_from != stream.id
+                copy = replace(stream, made_from=stream.id, tuned_on=None, seconds=None)
+                base, pending = [], [PendingEncoder(copy, encoder, layers, is_new)]
+            require_possible(cache, base, pending)
+            writer = StreamWriter(self.cores, lambda title, total, name=name: progress(f"{name} of {title}", total))  # type: ignore[misc]
+            write_streams(writer, WritePlan(cache, audio, base, kept_frames=_KEPT_FRAMES[name]), pending, self.device)
+
+    def _measure(self, encoder: "Encoder", layers: list[str], audio: AudioOf) -> dict[str, Any]:
+        from turnprobe.extract.encoders.lookahead import CLIP_SECONDS, measure_lookahead
+        from turnprobe.extract.encoders.precision import choose_device
+        from turnprobe.extract.encoders.runner import Runner
+
+        few_cuts = np.concatenate(list(WritePlan(self.cache, audio).checked_cuts()))
+        with Runner(encoder, layers, choose_device(self.device), self.cores) as runner:
+            found = measure_lookahead(runner, np.resize(few_cuts, sample_at(CLIP_SECONDS)))
+        return {
+            layer: {
+                "lookahead_ms": None if math.isinf(reach.milliseconds) else round(reach.milliseconds, 1),
+                "as_stated": reach.as_stated,
+            }
+            for layer, reach in found.items()
+        }
 
 
-def _cost(cache: Cache, stream: str, encoder: "Encoder", parts: dict[str, Cache]) -> str:
+def _caches_needed(state: Audit, stream: Stream) -> list[str]:
+    """An encoder that streams as it says needs no prefixes."""
+    measured = [state.measured(stream, layer) for layer in state.cache.layers(stream.name)]
+    streams_by_itself = all(reach and reach["as_stated"] for reach in measured)
+    return [name for name in state.caches if not (name == PREFIXES and streams_by_itself)]
+
+
+def _is_audited(state: Audit, stream: Stream) -> bool:
+    needed = _caches_needed(state, stream)
+    return all(
+        state.measured(stream, layer) and all(state.has(name, stream, layer) for name in needed)
+        for layer in state.cache.layers(stream.name)
+    )
+
+
+def _cost(cache: Cache, stream: Stream, encoder: "Encoder", caches: dict[str, Cache]) -> str:
     def work(cuts: pd.DataFrame) -> float:
         return sum(map(encoder.padded_seconds, cuts["end"] - cuts["start"]))
 
-    share = sum(work(part.cuts) for part in parts.values()) / work(cache.cuts)
-    counts = " and ".join(f"{len(part.cuts):,} {name}{' cuts' * (name == PLACEBO)}" for name, part in parts.items())
-    minutes = share * cache.settings(stream).get("seconds", 0) / 60
+    share = sum(work(other.cuts) for other in caches.values()) / work(cache.cuts)
+    nouns = {PREFIXES: "prefixes", PLACEBO: "placebo cuts"}
+    counts = " and ".join(f"{len(other.cuts):,} {nouns[name]}" for name, other in caches.items())
+    minutes = share * (stream.seconds or 0) / 60
     return (
-        f"Auditing {stream} encodes {counts}: {share:.1f} times the work of extracting it, so about "
+        f"Auditing {stream.name} encodes {counts}: {share:.1f} times the work of extracting it, so about "
         f"{max(minutes, 1):.0f} min. --cuts makes that less, and `make extract AUDIT=0` skips it."
     )

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -24,8 +24,8 @@ from turnprobe.extract.corpus.turns import TurnRules
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.console import counted, progress, say
-from turnprobe.pipelines.options import Names, job_count, listed, require_choice
-from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.pipelines.options import Names, PathLike, as_path, command, job_count, listed, require_choice
+from turnprobe.pipelines.run.staging import unless_left_empty
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class CorpusOptions:
         )
 
 
+@command(CorpusOptions.of, TurnRules)
 def cuts(
     corpus: PathLike,
     *,
@@ -76,7 +77,7 @@ def cuts(
     """Return a row per cut. `audio` and `textgrid` are folders for a WAV per cut and a TextGrid per recording.
 
     Without `overwrite`, a file there that is not as `cuts` wrote it is refused, and nothing is written.
-    `corpus_options` are those of `CorpusOptions.of`, and the fields of `TurnRules`.
+    The options after `jobs` say how the corpus is read and cut.
     """
     options, findings = CorpusOptions.of(**corpus_options), Findings(skip_errors)
     source = read_corpus(as_path(corpus), findings, options.reading)
@@ -146,17 +147,9 @@ def _check_place(path: Path, may_replace: bool) -> None:
 def _write_all_or_none(corpus: Corpus, grids: dict[Path, bytes], wavs: dict[Path, Cut]) -> None:
     """Write every file beside its place before any takes it, as the disk may fill or some audio be unreadable."""
     audio = {recording.name: recording.audio for recording in corpus.recordings}
-    folders = {path.parent.absolute() for path in (*grids, *wavs)}
-    new_folders = {above for folder in folders for above in (folder, *folder.parents) if not above.exists()}
-    try:
-        with ExitStack() as swaps:
-            for path, content in grids.items():
-                swaps.enter_context(replacing(path)).write_bytes(content)
-            for path, cut in wavs.items():
-                samples = audio[cut.recording].read_cut(cut.start, cut.end, cut.channel)
-                swaps.enter_context(replacing(path)).write_bytes(wav_bytes(samples))
-    except BaseException:
-        for folder in sorted(new_folders, reverse=True):
-            with suppress(OSError):
-                folder.rmdir()
-        raise
+    with unless_left_empty(*{path.parent for path in (*grids, *wavs)}), ExitStack() as swaps:
+        for path, content in grids.items():
+            swaps.enter_context(replacing(path)).write_bytes(content)
+        for path, cut in wavs.items():
+            samples = audio[cut.recording].read_cut(cut.start, cut.end, cut.channel)
+            swaps.enter_context(replacing(path)).write_bytes(wav_bytes(samples))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from turnprobe.extract.synthetic.marker import is_synthetic
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.pipelines.options import PathLike, as_path
 
 if TYPE_CHECKING:
     from turnprobe.analysis.tables import Tables

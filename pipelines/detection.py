@@ -3,11 +3,14 @@
 from dataclasses import astuple
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from turnprobe.analysis.tables import csv_text
 from turnprobe.extract.audio import Audio
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Stream
 from turnprobe.extract.corpus.cuts import LONGEST_KEPT_SECONDS
 from turnprobe.extract.encoders.live import LiveLayer, LiveReader
@@ -17,10 +20,13 @@ from turnprobe.extract.frames import frame_known_at, seconds_needed
 from turnprobe.extract.live_audio import RESAMPLING_LAG, Chunk, LiveAudio
 from turnprobe.extract.vad import ONSET_PADDING, SHORTEST_SPEECH_MS, LiveVad
 from turnprobe.pipelines.console import progress
-from turnprobe.pipelines.encoding.encoders import reload_encoder
-from turnprobe.pipelines.run.files import DETECTOR, PathLike, as_path, csv_text, read_json
-from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.encoding.specs import reload_encoder
+from turnprobe.pipelines.options import PathLike, as_path, command
+from turnprobe.pipelines.run.files import DETECTOR, read_json
+from turnprobe.pipelines.run.manifest import run_of
 from turnprobe.pipelines.run.ownership import write_output
+from turnprobe.pipelines.run.results_folder import require_current
+from turnprobe.pipelines.run.state import stream_input
 from turnprobe.probes.endpointing import LONGEST_TIMEOUT, Policy
 from turnprobe.probes.live_endpointing import Endpointer, Query, TurnEnd, final_probability
 
@@ -40,13 +46,12 @@ class LiveDetector:
         if not allowed or rate < 1000:
             raise UserError(f"The latency is {latency:g} ms and the rate {rate} Hz. Give at least 100 ms and 1,000 Hz.")
         self.rate, self.policy = rate, Policy(**self._saved["policies"][max(allowed, key=int)])
+        streams = _streams_read(as_path(run), self._saved)
         layers = [
-            LiveLayer(Stream.read(saved["stream"], saved), saved["layer"], saved["streams_by_itself"])
+            LiveLayer(streams[saved["stream"]], saved["layer"], saved["streams_by_itself"])
             for saved in self._saved["inputs"]
         ]
-        self._reader = LiveReader(
-            layers, lambda stream: reload_encoder(stream.name, stream.attributes()), choose_device(device)
-        )
+        self._reader = LiveReader(layers, reload_encoder, choose_device(device))
         self.reset()
 
     def reset(self) -> None:
@@ -94,6 +99,20 @@ class LiveDetector:
         return final_probability(states, query, saved["mean"], saved["coefficients"], saved["intercept"])
 
 
+def _streams_read(folder: Path, saved: dict[str, Any]) -> dict[str, Stream]:
+    """Return the streams that a saved detector reads, once its run is known to hold no others in their place."""
+    streams = {entry["stream"]: Stream.read(entry["stream"], entry) for entry in saved["inputs"]}
+    read = {stream_input(name): stream.id for name, stream in streams.items()}
+    require_current(folder, "Run `turnprobe endpoint` again.", [saved.get("made_from", read)])
+    if "made_from" not in saved:
+        require_current(folder, "Run `turnprobe endpoint` again.")
+    if run := run_of(folder):  # It knows where each model is now.
+        cache = Cache.open(run)
+        streams |= {name: cache.stream(name) for name in streams if cache.holds(name)}
+    return streams
+
+
+@command()
 def detect(
     run: PathLike,
     audio: PathLike,
@@ -111,10 +130,8 @@ def detect(
         _check_output(path, file)
     table = _turn_ends(LiveDetector(run, file.rate, latency=latency, device=device), file, channels)
     if path:
-        with working_in(path.parent):
-            is_csv = path.suffix.lower() == ".csv"
-            content = csv_text(table).encode() if is_csv else _textgrid(table, channels, file.duration)
-            write_output(path, content, overwrite)
+        is_csv = path.suffix.lower() == ".csv"
+        write_output(path, csv_text(table).encode() if is_csv else _textgrid(table, channels, file.duration), overwrite)
     return table
 
 

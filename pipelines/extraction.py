@@ -2,26 +2,48 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from turnprobe.extract.cache import writer as cache_writer
-from turnprobe.extract.cache.layout import BASES_OF, TURNS
+from turnprobe.extract.cache.layout import BASES_OF, CACHE_FOLDER, CUTS_FILE, PAUSES_FILE, TURNS
+from turnprobe.extract.cache.reading import Cache, is_run
+from turnprobe.extract.cache.stream import Stream
+from turnprobe.extract.corpus.turns import TurnRules
+from turnprobe.extract.digests import digest_of
+from turnprobe.extract.encoders.specs import parse_options, parse_specs
+from turnprobe.extract.errors import StoppedError
+from turnprobe.extract.writing import StreamWriter, WritePlan
 from turnprobe.pipelines.compute.cluster import LOCAL, connected
-from turnprobe.pipelines.compute.cluster_writing import ClusterFiller
-from turnprobe.pipelines.console import say
+from turnprobe.pipelines.compute.cluster_writing import ClusterWriter
+from turnprobe.pipelines.console import progress, say
+from turnprobe.pipelines.cutting import CorpusOptions
+from turnprobe.pipelines.encoding import replacement
 from turnprobe.pipelines.encoding.cut_plan import CutPlan
-from turnprobe.pipelines.encoding.encoders import EncodeOptions, Request, fill_cache, forget_damage, requests_for
-from turnprobe.pipelines.encoding.filling import Filler
-from turnprobe.pipelines.encoding.specs import parse_options, parse_specs
-from turnprobe.pipelines.options import Names, job_count, listed, require_choice
-from turnprobe.pipelines.run import files as run_folder
-from turnprobe.pipelines.run.audio import audio_of
+from turnprobe.pipelines.encoding.encoders import EncodeOptions, NamedModel, PendingEncoder, pending_encoders
+from turnprobe.pipelines.encoding.streams import Writer, damage_in, forget_damage, require_possible, write_streams
+from turnprobe.pipelines.options import (
+    Names,
+    PathLike,
+    as_path,
+    command,
+    job_count,
+    listed,
+    one_or_more,
+    require_choice,
+)
+from turnprobe.pipelines.reporting import after_change
+from turnprobe.pipelines.run.audio import audio_of, remember_digests, remembered_digests
 from turnprobe.pipelines.run.corpus_card import write_card
-from turnprobe.pipelines.run.files import PathLike, as_path
-from turnprobe.pipelines.run.locks import BusyError, cache_locked, require_idle, stream_locked, working_in
+from turnprobe.pipelines.run.files import CARD, MANIFEST, PARTS
+from turnprobe.pipelines.run.locks import BusyError, cache_locked, locked, require_idle, stream_locked, working_in
+from turnprobe.pipelines.run.manifest import versions
+from turnprobe.pipelines.run.ownership import OwnFiles, refuse_foreign
+from turnprobe.pipelines.run.spliced import EVENTS_FILE, SPLICED
+from turnprobe.pipelines.run.staging import remove, staging, undone_if_refused
 from turnprobe.probes.splits import too_small
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
@@ -29,6 +51,7 @@ PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 _PACKAGES = ("torch", "transformers", "zarr", "librosa", "praat-parselmouth", "silero-vad", "soundfile", "soxr")
 
 
+@command(CutPlan.read, CorpusOptions.of, TurnRules)
 def extract(
     corpus: PathLike,
     run: PathLike,
@@ -46,41 +69,142 @@ def extract(
 ) -> pd.DataFrame:
     """Cache `fbank`, `prosody` and each encoder's layers, resuming what is unfinished. Return the cuts.
 
-    `corpus_options` are those of `CutPlan.read`. `bases` is for commands that keep a lighter cache of their own.
+    The options after `bases` say how the corpus is read and cut. `bases` is for commands that keep a lighter cache.
     """
-    run, cores, specs = as_path(run), job_count(jobs), parse_specs(encoders)
+    run, cores, specs = as_path(run), job_count(jobs), parse_specs(one_or_more(encoders))
     require_choice("precision", precision, PRECISIONS)
-    options, plan = parse_options(encoder_options), CutPlan.read(corpus, **corpus_options)
+    options, digests = parse_options(encoder_options), remembered_digests(run)
+    plan = CutPlan.read(corpus, digests, **corpus_options)
     task = plan.options.cutting.task
-    wish = EncodeOptions(listed(layers), precision, None if scheduler else device, options, overwrite, task)
-    bases = BASES_OF[task] if bases is None else bases
-    names = [spec.name for spec in specs]
-    with working_in(run), ExitStack() as held:
-        client = scheduler and held.enter_context(connected(scheduler, run, *_local_cluster(scheduler, device, cores)))
-        with cache_locked(run):
-            for name in names:
-                held.enter_context(stream_locked(run, name))
-            cache = plan.agreeing_cache(run, overwrite)
-            if cache:
-                forget_damage(cache, names)
-            requests = requests_for(cache, specs, wish)
-            if cache is None:
-                require_idle(run, names)
-                cache = plan.start_cache(run, cores)
-        if cache.task == TURNS and (problem := too_small(cache.cuts["speaker"].nunique(), len(cache.cuts))):
-            say(f"Warning: `probe` will refuse this run. {problem}")
+    asked = EncodeOptions(listed(layers), precision, None if scheduler else device, options, task)
+    models = [NamedModel.of(spec, digests) for spec in specs]
+    base = list(BASES_OF[task] if bases is None else bases)
 
-        audio = audio_of(cache, plan.corpus)
-        filler = ClusterFiller(client, cache, audio, bases) if client else Filler(cache, audio, cores, bases)
-        _fill_beside_others(filler, requests, device)
-        with cache_locked(run):
-            whereabouts = {"corpus_location": str(as_path(corpus).absolute()), "reading": asdict(plan.options.reading)}
-            cache_writer.update_cache(cache, whereabouts)
-            write_card(cache)
-            run_folder.record_cache(cache, run, versions=run_folder.versions(*_PACKAGES))
-    if "prosody" in bases:
+    with working_in(run), ExitStack() as held:
+        writer: Writer = StreamWriter(cores, progress)
+        if scheduler:
+            size = _local_cluster(scheduler, device, cores)
+            writer = ClusterWriter(held.enter_context(connected(scheduler, run, *size)))
+        extraction = _Extraction(plan, models, asked, base, writer, device, cores)
+        if overwrite:
+            held.enter_context(locked(run, "replace", "replacing streams", wait=True))
+        for name in extraction.names:
+            held.enter_context(stream_locked(run, name))
+        if overwrite and (is_run(run) or any(path.exists() for path in _entries(run, plan))):
+            extraction.replace_in(run)
+        else:
+            extraction.add_to(run)
+        cache = extraction.record(run)
+    if "prosody" in base:
         say(f"{run} holds {', '.join(cache.streams())}.")
     return cache.cuts
+
+
+@dataclass(frozen=True)
+class _Extraction:
+    plan: CutPlan
+    models: list[NamedModel]
+    asked: EncodeOptions
+    base: list[str]
+    writer: Writer
+    device: str | None
+    cores: int
+
+    @property
+    def names(self) -> list[str]:
+        return [model.spec.name for model in self.models]
+
+    def add_to(self, run: Path, beside: list[Stream] | None = None) -> Cache:
+        """Write what the run lacks, once all is known to agree with what it has."""
+        with cache_locked(run):
+            cache, pending = self._resumed(run, beside or []) if is_run(run) else self._begun(run, beside or [])
+        if cache.task == TURNS and (problem := too_small(cache.cuts["speaker"].nunique(), len(cache.cuts))):
+            say(f"Warning: `probe` will refuse this run. {problem}")
+        # Whoever comes first writes the base streams. Another command does its encoders, and then what is left.
+        audio = audio_of(cache, self.plan.corpus)
+        with ExitStack() as held:
+            try:
+                held.enter_context(stream_locked(run, "fbank"))
+            except BusyError:
+                write_streams(self.writer, WritePlan(cache, audio), pending, self.device)
+                held.enter_context(stream_locked(run, "fbank", wait=True))
+            forget_damage(cache, damage_in(cache, self.base))
+            write_streams(self.writer, WritePlan(cache, audio, self.base), pending, self.device)
+        return cache
+
+    def _begun(self, run: Path, beside: list[Stream]) -> tuple[Cache, list[PendingEncoder]]:
+        if not (run / CACHE_FOLDER).exists():
+            refuse_foreign(_entries(run, self.plan))
+        pending = pending_encoders(None, self.models, self.asked, set(), beside)
+        with undone_if_refused(run / CACHE_FOLDER, *_entries(run, self.plan)):
+            (run / CACHE_FOLDER).mkdir(exist_ok=True)  # From here on, what a kill leaves is known as ours.
+            cache = self.plan.start_cache(run, self.cores)
+            self._require_possible(cache, pending)
+        return cache, pending
+
+    def _resumed(self, run: Path, beside: list[Stream]) -> tuple[Cache, list[PendingEncoder]]:
+        cache = Cache.open(run)
+        self.plan.require_agreement(cache)
+        _ = cache.cuts, cache.pauses
+        damage = damage_in(cache, self.names)
+        damaged = {name for name, layers in damage.items() if layers}
+        beside = [*beside, *map(cache.stream, cache.streams())]
+        pending = pending_encoders(cache, self.models, self.asked, damaged, beside)
+        self._require_possible(cache, pending)
+        if description := self.plan.new_description(cache, self.cores):
+            description.write(cache)
+        forget_damage(cache, damage)
+        return cache, pending
+
+    def _require_possible(self, cache: Cache, pending: list[PendingEncoder]) -> None:
+        if about_the_disk := require_possible(cache, self.base, pending):
+            say(about_the_disk)
+
+    def replace_in(self, run: Path) -> None:
+        """Make all that the command names afresh, beside the run, and only then put it in place."""
+        cache = replacement.cache_of_same_cuts(run, self.plan)
+        if cache is None:
+            require_idle(run, self.names)
+        beside = [cache.stream(name) for name in cache.streams() if name not in self.names] if cache else []
+        identity = digest_of(self.plan.settings(), self.plan.contents, repr((self.models, self.asked, self.base)))
+        with staging(run, "extract", identity) as folder:
+            for model in self.models:
+                if model.spec.is_code:  # It may have changed unseen since it was interrupted.
+                    remove(folder / CACHE_FOLDER / model.spec.name)
+            staged = self.add_to(folder, beside)
+            if cache and replacement.can_join(staged, cache):
+                with stream_locked(run, "fbank", wait=True), cache_locked(run):
+                    cache = replacement.mend_tables(staged, cache)
+                    if description := self.plan.new_description(cache, self.cores):
+                        description.write(cache)
+                    replacement.replace_streams(staged, cache, self.base, self.names)
+                return
+            with cache_locked(run):
+                try:
+                    require_idle(run, self.names)
+                except BusyError as error:
+                    raise StoppedError(f"{error} Then run this one again: its work is kept.") from error
+                replacement.replace_cache(staged, run)
+
+    def record(self, run: Path) -> Cache:
+        """Note where the corpus and the models now are, and what they hold."""
+        with cache_locked(run):
+            cache = Cache.open(run)
+            cache_writer.update_cache(cache, self.plan.whereabouts() | self.plan.contents)
+            for model in self.models:
+                cache_writer.update_stream(cache, model.spec.name, spec=model.spec.source, model_digest=model.digest)
+            remember_digests(run, self.plan.digests)
+            write_card(cache, OwnFiles(run))
+            after_change(run, versions=versions(*_PACKAGES))
+        return cache
+
+
+def _entries(run: Path, plan: CutPlan) -> list[Path]:
+    """List what a new cache takes up beside its own folder."""
+    names = [MANIFEST, PARTS, CUTS_FILE, PAUSES_FILE, CARD]
+    if plan.sounds:
+        names += [SPLICED, EVENTS_FILE]
+    return [run / name for name in names]
 
 
 def _local_cluster(scheduler: str, device: str | None, cores: int) -> tuple[int, int]:
@@ -91,18 +215,3 @@ def _local_cluster(scheduler: str, device: str | None, cores: int) -> tuple[int,
 
     workers = torch.cuda.device_count() or cores
     return workers, max(cores // workers, 1)
-
-
-def _fill_beside_others(filler: Filler, requests: list[Request], device: str | None) -> None:
-    """Whoever comes first writes the base streams. Another command does its encoders, and then sees to what is left."""
-    cache, bases = filler.cache, filler.base
-    for wait in (False, True):
-        try:
-            with stream_locked(cache.run, "fbank", wait):
-                filler.base = bases
-                forget_damage(cache, bases)
-                return fill_cache(filler, requests, device)
-        except BusyError:
-            filler.base = ()
-            fill_cache(filler, requests, device)
-    return None

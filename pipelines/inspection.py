@@ -7,12 +7,13 @@ import pandas as pd
 
 from turnprobe.extract.cache.layout import CONTOURS, LESSONS
 from turnprobe.extract.cache.reading import Cache
-from turnprobe.pipelines.run.audit import AUDIT, PLACEBO, PREFIXES, Audit
-from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.pipelines.options import PathLike, as_path, command
+from turnprobe.pipelines.run.audit import AUDIT, Audit
 
 _COLUMNS = ["stream", "layer", "frames", "dims", "dtype", "bytes", "shards", "state"]
 
 
+@command()
 def info(run: PathLike, stream: str | None = None) -> pd.DataFrame:
     """Return a row per cached layer. Its `state` is finished, unfinished or damaged."""
     cache = Cache.open(as_path(run))
@@ -21,10 +22,10 @@ def info(run: PathLike, stream: str | None = None) -> pd.DataFrame:
     if stream is None:
         # What lies behind the streams is listed only when something is wrong with it.
         behind = [row for name in filter(cache.holds, (CONTOURS, LESSONS)) for row in _layers(cache, name)]
-        for name in (PREFIXES, PLACEBO):
-            if part := (audit := Audit.open(cache)) and audit.part(name):
-                found = (row for own in part.streams() for row in _layers(part, own))
-                behind += [row | {"stream": f"{AUDIT}/{name}/{row['stream']}"} for row in found]
+        audit = Audit.open(cache)
+        for name, audited in audit.caches.items() if audit else ():
+            found = (row for stream in audited.streams() for row in _layers(audited, stream))
+            behind += [row | {"stream": f"{AUDIT}/{name}/{row['stream']}"} for row in found]
         rows += [row for row in behind if row["state"] != "finished"]
     return pd.DataFrame(rows, columns=_COLUMNS).astype({"frames": "Int64", "dims": "Int64", "bytes": "Int64"})
 

@@ -2,45 +2,33 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
 
-import pandas as pd
-
-from turnprobe.analysis.bootstrap import DRAWS
 from turnprobe.analysis.tables import Tables
 from turnprobe.extract.cache.layout import TURNS
 from turnprobe.extract.cache.reading import Cache
-from turnprobe.extract.errors import UserError
+from turnprobe.extract.cache.stream import Kind
 from turnprobe.pipelines.compute.jobs import scheduler_for
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.options import Names, listed, require_choice
+from turnprobe.pipelines.options import Names, PathLike, as_path, command, listed, require_choice
 from turnprobe.pipelines.reporting import write_report
-from turnprobe.pipelines.run import files as run_folder
-from turnprobe.pipelines.run.files import MANIFEST, PathLike, as_path, read_json
+from turnprobe.pipelines.run.audit import SAMPLED
+from turnprobe.pipelines.run.files import METADATA, output_files
 from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.run.metadata import kept_metadata, metadata_bytes, read_metadata
+from turnprobe.pipelines.run.ownership import OwnFiles
+from turnprobe.pipelines.run.results_folder import check_results_folder, open_store
 from turnprobe.pipelines.run.sources import Source
-from turnprobe.pipelines.study import baselines, checks, curve, features, reconstruction, selection, similarity
+from turnprobe.pipelines.study import making
 from turnprobe.pipelines.study.publishing import publish
-from turnprobe.pipelines.study.readings import explain_readings
-from turnprobe.pipelines.study.request import Request, group_columns
-from turnprobe.pipelines.study.scoring import Panel
-from turnprobe.pipelines.study.study import Study
-from turnprobe.probes import design
-from turnprobe.probes.reconstruction import MOST_FIT_FRAMES
+from turnprobe.pipelines.study.request import Request
+from turnprobe.pipelines.study.scoring import ScoredFrames
+from turnprobe.pipelines.study.study import Settings, Study
+from turnprobe.probes.design import PROTOCOLS
 
 _WORTH_AN_EARLY_REPORT_SECONDS = 60
-_PLANS = {
-    "curve": curve.plan,
-    "audit": checks.plan,
-    "baselines": baselines.plan,
-    "reconstruction": reconstruction.plan,
-    "features": features.plan,
-    "selection": selection.plan,
-    "similarity": similarity.plan,
-}
 
 
+@command()
 def probe(
     run: PathLike,
     *,
@@ -52,6 +40,7 @@ def probe(
     add: Names = None,
     given: Names = None,
     by: Names = None,
+    metadata: PathLike | None = None,
     protocol: str = "strict",
     seed: int = 0,
     out: PathLike | None = None,
@@ -64,91 +53,64 @@ def probe(
 
     `on_curve` gets the tables as soon as the curve is among them.
     """
-    require_choice("protocol", protocol, design.PROTOCOLS)
-    cache = Cache.open(as_path(run)).require_task(TURNS, "probe")
-    held = tuple(Source.parse(cache, text) for text in sorted(listed(given)))
-    study = Study(cache.run.absolute(), as_path(out or run).absolute(), seed, protocol, held)
-    request = Request.read(cache, only, encoders, layers, detectors, collars, add)
-    request = replace(request, by=group_columns(cache, by))
-    for source in (*request.layers, *request.added, *held):
+    require_choice("protocol", protocol, PROTOCOLS)
+    cache, folder = Cache.open(as_path(run)).require_task(TURNS, "probe"), as_path(out or run).absolute()
+    settings = Settings(seed, protocol, tuple(Source.parse(cache, text).label for text in sorted(listed(given))))
+    described = read_metadata(as_path(metadata), cache.cuts) if metadata else kept_metadata(folder, cache.run)
+    study = Study(cache.run.absolute(), settings, described)
+    request = Request.read(study.state, only, encoders, layers, detectors, collars, add, by)
+    for source in (*request.layers, *request.added, *study.given):
         cache.require_finished(source.stream, source.layer)
-    panel = Panel(study.design)
+    _explain(study, request)
+    # The curve comes first and alone, so that it can be read early. The rest share the cores to the end.
+    rest = [part for part in request.parts() if part != "curve"]
+    stages = {"curve": making.wanted(study, request, ["curve"])} if "curve" in request.parts() else {}
+    if rest:
+        stages[rest[0] if len(rest) == 1 else "the rest"] = making.wanted(study, request, rest)
 
-    with working_in(study.folder, "probe"), scheduler_for(jobs, scheduler, study.run) as workers:
-        claim_folder(study, overwrite)
-        unusable = len(study.design.usable) - study.design.usable.sum()
-        say(
-            f"Protocol {protocol}, seed {seed}: reporting on {panel.size} of {study.design.usable.sum()} speakers."
-            + (f" Left out {unusable} more who lack frames of one class." if unusable else "")
-        )
-        record_study(study, panel)
-        explain_readings(study, request)
-        # The curve comes first and alone, so that it can be read early. The rest share the cores to the end.
-        rest = [part for part in request.parts() if part != "curve"]
-        tables: Tables = {}
-        for parts in filter(None, (["curve"] * ("curve" in request.parts()), rest)):
-            began, title = time.monotonic(), parts[0] if len(parts) == 1 else "the rest"
-            if planned := [job for part in parts for job in _PLANS[part](study, request)]:
-                workers.run(title, sorted(planned, key=lambda job: len(job.steps) > 1), study.parts.keep)
-                record_study(study, panel, {title: round(time.monotonic() - began, 1)})
-            if planned or not tables:
-                tables = publish(study)
-            if parts == ["curve"] and on_curve:
-                on_curve(tables)
-            if parts == rest or not rest or (planned and time.monotonic() - began > _WORTH_AN_EARLY_REPORT_SECONDS):
-                write_report(study.folder)
+    with working_in(folder, "probe"):
+        check_results_folder(folder, study.state, settings.options(), overwrite)
+        files = OwnFiles(folder)
+        files.require_own([METADATA] if metadata and not overwrite else [])
+        with scheduler_for(jobs, scheduler, study.run) as workers:
+            store, tables = open_store(folder, study.state, settings.options()), Tables()
+            lost = making.lost(study, store, [key for keys in stages.values() for key in keys])
+            for title, keys in stages.items():
+                began, is_first, is_last = time.monotonic(), title == next(iter(stages)), title == list(stages)[-1]
+                pending = [key for key in keys if overwrite or not store.has(key)] + (lost if is_first else [])
+                making.make(study, store, workers, title, pending)
+                seconds = time.monotonic() - began
+                if is_first and overwrite:
+                    files.take_over([*output_files(TURNS), METADATA] if metadata else output_files(TURNS))
+                if is_first and metadata and described:
+                    files.write(METADATA, metadata_bytes(described))
+                if pending or is_first:
+                    tables = publish(study, store, folder, {title: round(seconds, 1)} if pending else None)
+                if title == "curve" and on_curve:
+                    on_curve(tables)
+                if is_last or seconds > _WORTH_AN_EARLY_REPORT_SECONDS:
+                    write_report(folder)
     return tables
 
 
-def claim_folder(study: Study, overwrite: bool) -> None:
-    """Keep rows made under different settings apart, and drop those of a stream that was since replaced."""
-    path = study.parts.folder / run_folder.STUDY
-    wanted = {
-        "--seed": study.seed,
-        "--protocol": study.protocol,
-        "--given": ",".join(source.label for source in study.given) or "(none)",
-        "the cuts of checksum": study.cache.attributes["cut_checksum"],
-    }
-    held = read_json(path)
-    if not held and study.folder.resolve() != study.run.resolve():
-        if any(study.parts.folder.glob("[!.]*")):
-            raise UserError(f"{study.parts.folder} holds other files. Give --out another folder.")
-        if not overwrite:
-            run_folder.refuse_foreign([study.folder / MANIFEST, *run_folder.output_paths(study.folder, TURNS)])
-    if (differing := [name for name in held if held[name] != wanted[name]]) and study.parts.finished():
-        if not overwrite:
-            name = differing[0]
-            raise UserError(
-                f"{study.folder} holds results made with {name} {held[name]}, and this command has {wanted[name]}. "
-                "Send these to another folder with --out, or replace those with --overwrite."
-            )
-        run_folder.remove_results(study.folder)
-    if study.parts.drop_stale(study.stream_ids):
-        say("Dropped the results of streams that have been replaced since.")
-    run_folder.write_json(path, wanted)
-
-
-def record_study(study: Study, panel: Panel, seconds: dict[str, float] | None = None) -> None:
-    speakers = pd.factorize(study.cache.cuts["speaker"], sort=True)[1]
-    settings: dict[str, Any] = {
-        "protocol": study.protocol,
-        "seed": study.seed,
-        "given": [source.label for source in study.given],
-        "usable_speakers": int(study.design.usable.sum()),
-        "reported_speakers": panel.size,
-        "bootstrap_draws": DRAWS,
-        "interval_tail": panel.tail,
-        "shifts": design.SHIFTS,
-        "most_fit_frames": {
-            "detectors": design.MOST_FIT_FRAMES,
-            "reconstruction": MOST_FIT_FRAMES,
-            "similarity": similarity.MOST_FIT_FRAMES,
-        },
-        "most_closely_scored_frames": design.MOST_CLOSELY_SCORED_FRAMES,
-        "audit": study.audit.summary() if study.audit else None,
-        "seconds": read_json(study.folder / MANIFEST).get("probe", {}).get("seconds", {}) | (seconds or {}),
-        "versions": run_folder.versions("numpy", "scipy", "scikit-learn", "dask"),
-        "splits": [{role: list(speakers[own]) for role, own in vars(split).items()} for split in study.design.splits],
-    }
-    run_folder.record_cache(study.cache, study.folder)
-    run_folder.update_manifest(study.folder, probe=settings)
+def _explain(study: Study, request: Request) -> None:
+    """Say whom the study reports on, and what it leaves out."""
+    usable = study.design.usable
+    told = (
+        f"Protocol {study.settings.protocol}, seed {study.settings.seed}: reporting on "
+        f"{ScoredFrames(study.design).bootstrap.size} of {usable.sum()} speakers."
+    )
+    say(told if usable.all() else f"{told} Left out {(~usable).sum()} more who lack frames of one class.")
+    for collar in {collar for _, collar in request.curve_settings() if not study.design.supports(collar)}:
+        say(f"Leaving out collar {collar}: under it, some split lacks frames of one class.")
+    if study.state.audit is None:
+        say("This run has no audit, so it has only the offline reading. `turnprobe audit` adds the streaming one.")
+        return
+    _ = study.state.audit.sample
+    sources = (*request.layers, *request.added, *study.given)
+    for stream in dict.fromkeys(source.stream for source in sources if not study.streaming_kind(source)):
+        imported = study.state.streams[stream].kind == Kind.IMPORTED
+        remedy = "its file stated no lookahead_ms" if imported else "run `turnprobe audit` again"
+        say(f"{stream} has no streaming reading: {remedy}.")
+    if study.streaming_kind(*sources) == SAMPLED and not study.reading(SAMPLED).has_collar():
+        say("The audit's sample is too small for a streaming reading. Audit again with more --cuts or --frames.")

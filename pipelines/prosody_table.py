@@ -3,15 +3,17 @@
 import numpy as np
 import pandas as pd
 
+from turnprobe.analysis.tables import csv_text
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.prosody.bank import TIMING, prosody_bank
 from turnprobe.extract.prosody.names import FEATURES, PitchRange
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.run.files import PathLike, as_path, csv_text
+from turnprobe.pipelines.options import PathLike, as_path, command
 from turnprobe.pipelines.run.ownership import write_output
 
 
+@command(PitchRange)
 def prosody(
     audio: PathLike,
     output: PathLike | None = None,

@@ -1,13 +1,14 @@
 """The comparison at the heart of the method: one detector, fitted on a layer alone, joint, and with each control."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from turnprobe.extract.frames import Bools, Floats, Ints, rng_for
-from turnprobe.probes.design import Design
+from turnprobe.extract.frames import MAIN_COLLAR, Bools, Floats, Ints, rng_for
+from turnprobe.probes.design import SHIFTS, Design
 from turnprobe.probes.estimators.detector import Detector, family_logits
 from turnprobe.probes.estimators.logistic import LogisticProbe
 from turnprobe.probes.estimators.mlp import MLPProbe
@@ -15,8 +16,12 @@ from turnprobe.probes.inputs import Inputs, chunks
 from turnprobe.probes.scaling import Scale, standardise
 from turnprobe.probes.targets import DROPPED
 
+Value = TypeVar("Value")
+Other = TypeVar("Other")
+
 DETECTORS = ("logistic", "mlp")
 RECALL = 0.9
+EVERY_COLUMN = slice(None)
 
 _CALIBRATION_FRAMES = 10_000
 _FEATURES_AT_ONCE = {"logistic": 21, "mlp": 3}
@@ -30,32 +35,75 @@ def make_detector(name: str, design: Design) -> Detector:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A row for each member of a family, and a column for each frame of the reported speakers."""
+class Comparison(Generic[Value]):
+    """A value for each input that the same detector was fitted on."""
+
+    alone: Value  # the layer
+    joint: Value  # the layer and the added stream
+    shifted: list[Value]  # the layer and each time shift of the added stream
+    cut_mean: Value | None = None  # the layer and the added stream's mean over each cut
+
+    def map(self, function: Callable[[Value], Other]) -> "Comparison[Other]":
+        return Comparison.combine([self], lambda values: function(values[0]))
+
+    @staticmethod
+    def combine(
+        several: Sequence["Comparison[Value]"], function: Callable[[list[Value]], Other]
+    ) -> "Comparison[Other]":
+        """Make one value of each member's values, as over the splits."""
+        means = [one.cut_mean for one in several if one.cut_mean is not None]
+        return Comparison(
+            alone=function([one.alone for one in several]),
+            joint=function([one.joint for one in several]),
+            shifted=[function(list(shift)) for shift in zip(*(one.shifted for one in several), strict=True)],
+            cut_mean=function(means) if means else None,
+        )
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What one detector says at each frame of the reported speakers."""
 
     logits: Floats
     fires: Bools
 
+    def at(self, frames: Bools) -> "Answers":
+        return Answers(self.logits[frames], self.fires[frames])
+
     @staticmethod
-    def join(by_split: Sequence["Outcome"]) -> "Outcome":
-        return Outcome(np.hstack([own.logits for own in by_split]), np.hstack([own.fires for own in by_split]))
+    def join(by_split: Sequence["Answers"]) -> "Answers":
+        return Answers(np.hstack([one.logits for one in by_split]), np.hstack([one.fires for one in by_split]))
 
 
-class Family:
-    """Detectors fitted on the same frames: alone, and for each set of added columns, joint and with its controls.
+def compare(
+    inputs: Inputs, detector: Detector, collar: str = MAIN_COLLAR, columns: Ints | slice = EVERY_COLUMN
+) -> Comparison[Answers]:
+    """Fit the detector alone, joint and with each control, and answer for the reported speakers."""
+    fitted = FittedDetectors(inputs, detector, collar, [columns])
+    return fitted.named(reported_answers([fitted])[0])[0]
 
-    With `tuned`, all take over that detector's tuning, and there is no cut-mean control.
+
+def probe_alone(inputs: Inputs, detector: Detector, collar: str = MAIN_COLLAR) -> Answers:
+    """Fit the detector with nothing added, and answer for the reported speakers."""
+    return reported_answers([FittedDetectors(inputs, detector, collar, [])])[0][0]
+
+
+class FittedDetectors:
+    """The detectors of a comparison for each set of added columns, fitted in one batch on the same frames.
+
+    Within the batch they are rows of an array, and `named` says which is which. With `tuned`, all take over that
+    detector's tuning, and there is no cut-mean control.
     """
 
     def __init__(
         self,
         inputs: Inputs,
         detector: Detector,
-        collar: str,
-        column_sets: Sequence[Ints | slice] = (slice(None),),
+        collar: str = MAIN_COLLAR,
+        column_sets: Sequence[Ints | slice] = (EVERY_COLUMN,),
         tuned: bool = False,
     ) -> None:
-        self.inputs, self._column_sets, self._cut_mean = inputs, column_sets, not tuned
+        self.inputs, self._column_sets, self._has_cut_mean = inputs, column_sets, not tuned
         design, self.labels = inputs.design, inputs.design.labels(collar)
         rows = design.balanced_rows(inputs.split.fit, collar)
         shared = inputs.shared(rows)
@@ -66,11 +114,34 @@ class Family:
         self.platt = np.tile(np.array([1, 0], dtype=np.float32), (len(self.members), 1))
         if detector.needs_calibration:
             rows = design.balanced_rows(inputs.split.select, collar, _CALIBRATION_FRAMES)
-            self.platt = np.array([_platt(own, self.labels[rows]) for own in self.logits(rows)], np.float32)
+            self.platt = np.array([_platt(logits, self.labels[rows]) for logits in self.logits(rows)], np.float32)
+
+    def blocks(self, rows: Ints) -> list[Floats]:
+        """Return what each member but alone has beside the layer."""
+        if not self._column_sets:
+            return []
+        versions = self.inputs.added_and_shifted(rows)
+        if self._has_cut_mean:
+            versions.append(self.inputs.cut_means(rows))
+        return [version[:, columns] for columns in self._column_sets for version in versions]
+
+    def named(self, by_member: Iterable[Value]) -> list[Comparison[Value]]:
+        """Return a comparison for each set of columns, from values in the order of `members` and `blocks`."""
+        values = iter(by_member)
+        alone = next(values)
+        return [
+            Comparison(
+                alone,
+                joint=next(values),
+                shifted=[next(values) for _ in range(SHIFTS)],
+                cut_mean=next(values) if self._has_cut_mean else None,
+            )
+            for _ in self._column_sets
+        ]
 
     def logits(self, rows: Ints) -> Floats:
         """Return (members, frames)."""
-        return np.hstack([self.logits_from(self.inputs.shared(own), self.blocks(own)) for own in chunks(rows)])
+        return np.hstack([self.logits_from(self.inputs.shared(chunk), self.blocks(chunk)) for chunk in chunks(rows)])
 
     def logits_from(self, shared: Floats, blocks: Sequence[Floats]) -> Floats:
         """Return the logits of alone and of a member for each block. `shared` is overwritten."""
@@ -78,47 +149,45 @@ class Family:
         raw = family_logits(self.members[:count], self.scale.apply(shared), blocks)
         return (raw * self.platt[:count, :1] + self.platt[:count, 1:]).clip(-_SUREST_LOGIT, _SUREST_LOGIT)
 
-    def blocks(self, rows: Ints) -> list[Floats]:
-        return self.inputs.blocks(rows, self._column_sets, self._cut_mean)
-
-    def outcome(self) -> Outcome:
-        return outcomes([self])[0]
-
     def alone_on_select_speakers(self) -> tuple[Floats, Ints]:
         """Return the logits and labels of the select speakers' labelled frames."""
         rows = self.inputs.design.rows_of(self.inputs.split.select)
         rows = rows[self.labels[rows] != DROPPED]
-        return np.hstack([self.logits_from(self.inputs.shared(own), [])[0] for own in chunks(rows)]), self.labels[rows]
+        logits = [self.logits_from(self.inputs.shared(chunk), [])[0] for chunk in chunks(rows)]
+        return np.hstack(logits), self.labels[rows]
 
 
-def outcomes(families: Sequence[Family]) -> list[Outcome]:
-    """Score families of the same inputs and added columns on the reported speakers."""
-    inputs = families[0].inputs
+def reported_answers(batches: Sequence[FittedDetectors]) -> list[list[Answers]]:
+    """Return each member's answers, for batches of the same inputs and added columns."""
+    inputs = batches[0].inputs
     rows = inputs.design.rows_of(inputs.split.report)
-    logits = _logits_together(families, rows, np.ones((len(families), len(rows)), bool))
-    return [Outcome(own, own >= threshold) for own, threshold in zip(logits, thresholds(families), strict=True)]
+    logits = _logits_together(batches, rows, np.ones((len(batches), len(rows)), bool))
+    return [
+        list(map(Answers, by_member, by_member >= threshold))
+        for by_member, threshold in zip(logits, thresholds(batches), strict=True)
+    ]
 
 
-def thresholds(families: Sequence[Family]) -> list[Floats]:
+def thresholds(batches: Sequence[FittedDetectors]) -> list[Floats]:
     """Return (members, 1) for each: the logits that catch `RECALL` of the select speakers' positive frames."""
-    inputs = families[0].inputs
+    inputs = batches[0].inputs
     rows = inputs.design.rows_of(inputs.split.select)
-    positives = _logits_together(families, rows, np.array([family.labels[rows] == 1 for family in families]))
-    return [np.quantile(own, 1 - RECALL, axis=1, method="lower", keepdims=True) for own in positives]
+    positives = _logits_together(batches, rows, np.array([batch.labels[rows] == 1 for batch in batches]))
+    return [np.quantile(logits, 1 - RECALL, axis=1, method="lower", keepdims=True) for logits in positives]
 
 
-def _logits_together(families: Sequence[Family], rows: Ints, wanted: Bools) -> list[Floats]:
-    """Return each family's logits at the rows that it wants, (families, rows), reading each row once.
+def _logits_together(batches: Sequence[FittedDetectors], rows: Ints, wanted: Bools) -> list[Floats]:
+    """Return each batch's logits at the rows that it wants, (batches, rows), reading each row once.
 
-    A family meets the same chunks whichever others are present, so that a resumed run rounds alike.
+    A batch meets the same chunks whichever others are present, so that a resumed run rounds alike.
     """
-    found: list[list[Floats]] = [[] for _ in families]
-    for chunk, by_family in zip(chunks(rows), chunks(wanted.T), strict=True):
-        if (read := by_family.any(axis=1)).any():
-            shared, blocks = families[0].inputs.shared(chunk[read]), families[0].blocks(chunk[read])
-            for family, own, logits in zip(families, by_family[read].T, found, strict=True):
-                logits.append(family.logits_from(shared[own], [block[own] for block in blocks]))
-    return [np.hstack(own) for own in found]
+    found: list[list[Floats]] = [[] for _ in batches]
+    for chunk, by_batch in zip(chunks(rows), chunks(wanted.T), strict=True):
+        if (read := by_batch.any(axis=1)).any():
+            shared, blocks = batches[0].inputs.shared(chunk[read]), batches[0].blocks(chunk[read])
+            for batch, taken, logits in zip(batches, by_batch[read].T, found, strict=True):
+                logits.append(batch.logits_from(shared[taken], [block[taken] for block in blocks]))
+    return [np.hstack(logits) for logits in found]
 
 
 def _platt(logits: Floats, labels: Ints) -> tuple[float, float]:
@@ -126,8 +195,8 @@ def _platt(logits: Floats, labels: Ints) -> tuple[float, float]:
     return fitted.coef_[0, 0], fitted.intercept_[0]
 
 
-def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]) -> list[Floats]:
-    """Add each feature by itself. Return reported logits in batches: alone, then each feature and its shifts."""
+def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]) -> list[list[Comparison[Floats]]]:
+    """Add each feature by itself. Return its reported logits, in batches of features that share one fit of alone."""
     design, detector = inputs.design, make_detector(name, inputs.design)
     if name == "logistic":
         # The penalty tuned with the whole stream: one tuned on an uninformative layer would smother any feature.
@@ -137,6 +206,8 @@ def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]
         labels, speakers = design.labels(collar)[rows], design.frames.speaker[rows]
         (whole,) = detector.fit_family(np.hstack([shared, inputs.added[rows]]), [], labels, speakers)
         (detector,) = whole.fit_additions(shared, [], labels, speakers)
-    size, rows = _FEATURES_AT_ONCE[name], design.scored_closely(inputs.split)
-    batches = (features[first : first + size] for first in range(0, len(features), size))
-    return [Family(inputs, detector, collar, batch, tuned=True).logits(rows) for batch in batches]
+    size, rows, batches = _FEATURES_AT_ONCE[name], design.scored_closely(inputs.split), []
+    for first in range(0, len(features), size):
+        fitted = FittedDetectors(inputs, detector, collar, features[first : first + size], tuned=True)
+        batches.append(fitted.named(fitted.logits(rows)))
+    return batches

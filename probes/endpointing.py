@@ -46,7 +46,7 @@ class Tradeoff:
         by_level = (Policy(level, np.inf).firing_delay(probabilities) for level in (1.0, *levels))
         scores = [
             (delays[:, final].mean(axis=1), cuts_off(delays[:, ~final], lengths[~final]).mean(axis=1))
-            for delays in (np.minimum(own, timeouts[:, None]) for own in by_level)
+            for delays in (np.minimum(unlimited, timeouts[:, None]) for unlimited in by_level)
         ]
         self._latency, self._cutoffs = np.hstack(scores)
 

@@ -24,55 +24,56 @@ def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
 class Inputs:
     """A layer and an added stream under one split. All that is fitted here sees only the fit speakers.
 
-    `held` are the arrays (frames, dims) that both inputs get. The added stream is standardised and, where the
-    protocol says so, reduced to what they do not already hold. One that stays on disk is prepared as it is read.
+    `base_inputs` are the arrays (frames, dims) that every detector gets. The added stream is standardised and, where
+    the protocol says so, reduced to what they do not already hold. One that stays on disk is prepared as it is read.
     """
 
-    def __init__(self, design: Design, split: Split, held: Sequence[Rows], added: Rows | None, clock: bool) -> None:
+    def __init__(
+        self, design: Design, split: Split, base_inputs: Sequence[Rows], added: Rows | None, clock: bool
+    ) -> None:
         self.design, self.split = design, split
-        self.shared = _Shared(design, split, held, clock)
+        self.shared = _Shared(design, split, base_inputs, clock)
         if added is not None:
             prepared = _Prepared(design, split, self.shared, added)
             self.added: Rows = prepared.at(np.arange(len(added))) if isinstance(added, np.ndarray) else prepared
         self._cut_means: Floats | None = None
 
-    def blocks(self, rows: Ints, column_sets: Sequence[Ints | slice], cut_mean: bool) -> list[Floats]:
-        """For each set of added columns, return it as it is, then each time shift, then if asked its cut means."""
-        if not column_sets:
-            return []
-        versions = list(self.added[np.stack([rows, *(order[rows] for order in self.design.shifts)])])
-        if cut_mean:
-            if self._cut_means is None:  # They take a sweep of the layer, which the scan never needs.
-                self._cut_means = self._average_cuts()
-            versions.append(self._cut_means[self.design.frames.cut[rows]])
-        return [version[:, columns] for columns in column_sets for version in versions]
+    def added_and_shifted(self, rows: Ints) -> list[Floats]:
+        """Return the added stream at these frames, and then each of its time shifts."""
+        return list(self.added[np.stack([rows, *(order[rows] for order in self.design.shifts)])])
+
+    def cut_means(self, rows: Ints) -> Floats:
+        """Return the added stream's mean over the cut of each of these frames."""
+        if self._cut_means is None:  # They take a sweep of the layer, which the scan never needs.
+            self._cut_means = self._average_cuts()
+        return self._cut_means[self.design.frames.cut[rows]]
 
     def _average_cuts(self) -> Floats:
         frames, rows = self.design.frames, unbiased_rows(self.design.frames)
         means = np.zeros((len(frames.cut_lengths), self.added.shape[1]), np.float32)
-        for own in np.split(rows, np.flatnonzero(np.diff(frames.cut[rows] // _AVERAGED_CUTS)) + 1):
-            cuts, groups = np.unique(frames.cut[own], return_inverse=True)
-            means[cuts] = group_means(self.added[own], groups)
+        for some_rows in np.split(rows, np.flatnonzero(np.diff(frames.cut[rows] // _AVERAGED_CUTS)) + 1):
+            cuts, groups = np.unique(frames.cut[some_rows], return_inverse=True)
+            means[cuts] = group_means(self.added[some_rows], groups)
         return means
 
 
 class _Shared:
-    def __init__(self, design: Design, split: Split, held: Sequence[Rows], clock: bool) -> None:
-        self._held, self._positions, self._clock = held, design.frames.position, None
+    def __init__(self, design: Design, split: Split, base_inputs: Sequence[Rows], clock: bool) -> None:
+        self._base_inputs, self._positions, self._clock = base_inputs, design.frames.position, None
         if clock:
             fit_positions = self._positions[design.rows_of(split.fit)]
             self._clock = clock_table(fit_positions, int(self._positions.max()) + 1).astype(np.float32)
 
     def __call__(self, rows: Ints) -> Floats:
         """Return a fresh copy of the alone input at these frames, not yet standardised."""
-        parts: list[tuple[Rows, Ints]] = [(values, rows) for values in self._held]
+        parts: list[tuple[Rows, Ints]] = [(values, rows) for values in self._base_inputs]
         if self._clock is not None:
             parts.append((self._clock, self._positions[rows]))
         edges = np.cumsum([0, *(values.shape[1] for values, _ in parts)])
         joined = np.empty((len(rows), edges[-1]), dtype=np.float32)
-        for (values, own), first, last in zip(parts, edges, edges[1:], strict=False):
+        for (values, index), first, last in zip(parts, edges, edges[1:], strict=False):
             for start in range(0, len(rows), _GATHERED_FRAMES):
-                joined[start : start + _GATHERED_FRAMES, first:last] = values[own[start : start + _GATHERED_FRAMES]]
+                joined[start : start + _GATHERED_FRAMES, first:last] = values[index[start : start + _GATHERED_FRAMES]]
         return joined
 
 
@@ -85,9 +86,9 @@ class _Prepared:
         sample = added[rows].astype(np.float32, copy=False)
         self._scale = standardise(sample)
         if design.protocol.residualises:
-            scale = standardise(held := shared(rows))
+            scale = standardise(base := shared(rows))
             residualiser = Residualiser() if design.frames.sampled_positions is None else Residualiser(alpha=None)
-            residualiser.fit(held, sample, groups=design.frames.cut[rows])
+            residualiser.fit(base, sample, groups=design.frames.cut[rows])
             self._weights = (residualiser.coef_ * scale.factor).T
             self._shared_mean, self._intercept = scale.mean, residualiser.intercept_
 
@@ -100,11 +101,11 @@ class _Prepared:
 
     def at(self, rows: Ints) -> Floats:
         prepared = np.empty((len(rows), self.shape[1]), np.float32)
-        for chunk, own in zip(chunks(rows), chunks(prepared), strict=True):
-            own[:] = self._scale.apply(self._added[chunk].astype(np.float32, copy=False))
+        for chunk, piece in zip(chunks(rows), chunks(prepared), strict=True):
+            piece[:] = self._scale.apply(self._added[chunk].astype(np.float32, copy=False))
             if self._weights is not None:
-                held = self._shared(chunk)
-                held -= self._shared_mean
-                own -= held @ self._weights
-                own -= self._intercept
+                base = self._shared(chunk)
+                base -= self._shared_mean
+                piece -= base @ self._weights
+                piece -= self._intercept
         return prepared

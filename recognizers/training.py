@@ -15,7 +15,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from turnprobe.extract.encoders.precision import half_types
-from turnprobe.extract.errors import UserError
+from turnprobe.extract.errors import StoppedError, UserError
 from turnprobe.extract.frames import rng_for
 from turnprobe.extract.parallel import Progress, map_ahead, no_progress
 from turnprobe.extract.whole_files import replacing
@@ -175,10 +175,10 @@ class Training:
         self._scaler.update()
         return total
 
-    def _failure(self, history: History) -> UserError:
+    def _failure(self, history: History) -> StoppedError:
         path = self.folder / CHECKPOINT
         kept = f"The last good checkpoint is kept in {path}." if path.is_file() else "There is no checkpoint yet."
-        return UserError(
+        return StoppedError(
             f"{self.title}: the loss turned NaN in epoch {len(history.scores) + 1}, at step {history.step + 1}. {kept} "
             f"Train again with a --rate under {self.recipe.rate:g}, and --overwrite or --out."
         )

@@ -14,6 +14,7 @@ from hypothesis.internal.conjecture import providers
 
 from tests.support.commands import TURNPROBE
 from turnprobe import pipelines
+from turnprobe.analysis.report import page
 from turnprobe.analysis.report.figures import style
 from turnprobe.extract.synthetic.calls import write_calls
 
@@ -104,3 +105,14 @@ def turnprobe():
         return subprocess.run([TURNPROBE, *map(str, arguments)], capture_output=True, text=True, **options)
 
     return command
+
+
+@pytest.fixture
+def plain_report(monkeypatch):
+    """Draw a page that is only the tables' text, and one figure. That takes no time, and shows what was drawn."""
+
+    def build_report(results):
+        text = "\n".join(table.to_csv(index=False) for table in results.tables.values())
+        return text, {"curve.png": text.encode()}
+
+    monkeypatch.setattr(page, "build_report", build_report)

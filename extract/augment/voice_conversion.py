@@ -11,7 +11,7 @@ import soundfile
 from parselmouth.praat import call
 
 from turnprobe.extract.audio import AUDIO_SUFFIXES, Audio, at_model_rate
-from turnprobe.extract.errors import RecordingError, UserError
+from turnprobe.extract.errors import RecordingError, StoppedError, UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats
 from turnprobe.extract.synthetic.voices import seed_praat
 
@@ -69,15 +69,17 @@ def _by_command(source: Floats, target: Floats, command: str) -> Floats:
         remedy = "\nCorrect --convert-with, or leave it out to use Praat. What was converted so far is kept."
         try:
             done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LONGEST_RUN_SECONDS)
-        except (OSError, subprocess.TimeoutExpired) as error:
+        except OSError as error:
             raise UserError(f"{failure}{error}.{remedy}") from error
+        except subprocess.TimeoutExpired as error:
+            raise StoppedError(f"{failure}{error}.{remedy}") from error
         if done.returncode:
             said = "\n".join(done.stderr.decode(errors="replace").strip().splitlines()[-3:])
-            raise UserError(f"{failure}It exited with {done.returncode}. {said}{remedy}")
+            raise StoppedError(f"{failure}It exited with {done.returncode}. {said}{remedy}")
         # Seed-VC takes its output for a folder.
         inside = (file for file in paths["output"].glob("*") if file.suffix.lower() in AUDIO_SUFFIXES)
         try:
             audio = Audio.open(next(inside, paths["output"]))
             return at_model_rate(audio.read().mean(axis=1), audio.rate)
         except RecordingError as error:
-            raise UserError(f"{failure}It wrote no audio that can be read to its output.{remedy}") from error
+            raise StoppedError(f"{failure}It wrote no audio that can be read to its output.{remedy}") from error

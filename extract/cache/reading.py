@@ -35,16 +35,17 @@ _TAKEN_NAMES = (*BASE_STREAMS, "elapsed", "silence", "na", "nan", "none", "null"
 class Cache:
     """The cuts and streams of one run. Nothing unfinished or damaged is ever returned as data."""
 
-    def __init__(self, run: Path, attributes: dict[str, Any]) -> None:
+    def __init__(self, run: Path, attributes: dict[str, Any], folder: Path | None = None) -> None:
+        """`folder` holds the streams, if they are being built outside the cache."""
         self.run = run
-        self.folder = run / CACHE_FOLDER
+        self.folder = folder or run / CACHE_FOLDER
         self.attributes = attributes
         self._grids: dict[float, Grid] = {}
 
     @classmethod
     def open(cls, run: str | os.PathLike[str]) -> "Cache":
         run = Path(run)
-        if not (run / CACHE_FOLDER / "zarr.json").is_file():
+        if not is_run(run):
             raise UserError(f"{run} is not a run: it has no {CACHE_FOLDER}. Make one with `turnprobe extract`.")
         attributes = _attributes(run / CACHE_FOLDER)
         if attributes.get("format_version") != FORMAT_VERSION:
@@ -58,7 +59,7 @@ class Cache:
     def cuts(self) -> pd.DataFrame:
         """A row per cut, in cache order. `frames` is its length at 25 Hz."""
         cuts = self.table(CUTS_FILE)
-        if cut_checksum(cuts, self.task) != self.attributes["cut_checksum"]:
+        if any(self.attributes.get(name, value) != value for name, value in checksums(cuts, self.task).items()):
             raise DamagedCacheError(f"{self.run / CUTS_FILE} is not the table that the cache was made for. Restore it.")
         return cuts
 
@@ -71,6 +72,11 @@ class Cache:
     def offsets(self) -> Ints:
         """Cut `i` takes the rows from `offsets[i]` to `offsets[i + 1]` of every layer at 25 Hz."""
         return np.concatenate([[0], np.cumsum(self.cuts["frames"].to_numpy())])
+
+    @property
+    def id(self) -> str:
+        """A digest of the cuts and their audio. A cache that records none goes by its cuts alone."""
+        return self.attributes.get("id") or str(self.attributes["cut_checksum"])
 
     @property
     def task(self) -> str:
@@ -92,7 +98,7 @@ class Cache:
         return stream in (path.parent.name for path in self.folder.glob("*/zarr.json"))
 
     def settings(self, stream: str) -> dict[str, Any]:
-        """Return how a stream was made."""
+        """Return a stream's attributes as they are stored."""
         if not self.holds(stream):
             raise UserError(
                 f"{self.run} has no stream {stream!r}, only {', '.join(self.streams()) or 'its cuts'}. "
@@ -105,25 +111,26 @@ class Cache:
 
     def layers(self, stream: str) -> list[str]:
         """Return a stream's cached layers, shallowest first."""
-        settings = self.settings(stream)
-        return [layer for layer in settings["layers"] if layer in settings["cached_layers"]]
+        record = self.stream(stream)
+        return [layer for layer in record.layers if layer in record.cached_layers]
 
     def has_array(self, stream: str, layer: str) -> bool:
         return (self.folder / stream / layer / "zarr.json").is_file()
 
     def columns(self, stream: str, layer: str | None = None) -> list[str]:
         """Return the columns' names, which for an encoder are their numbers."""
-        named = self.settings(stream).get("columns")
+        named = self.stream(stream).columns
         return named or [str(column) for column in range(self.stored(stream, layer or self.layers(stream)[0]).dims)]
 
     def frame_rate(self, stream: str, layer: str | int) -> float:
-        return self.settings(stream).get("frame_rates", {}).get(str(layer), FRAME_RATE)
+        return (self.stream(stream).frame_rates or {}).get(str(layer), FRAME_RATE)
 
     def grid(self, rate: float) -> Grid:
         if rate not in self._grids:
             offsets = self.offsets
             if rate != FRAME_RATE:
-                offsets = np.cumsum([0, *(frames_in(own, rate) for own in self.cuts["end"] - self.cuts["start"])])
+                lengths = [frames_in(seconds, rate) for seconds in self.cuts["end"] - self.cuts["start"]]
+                offsets = np.cumsum([0, *lengths])
             self._grids[rate] = Grid(rate, offsets, self.attributes["shard_frames"])
         return self._grids[rate]
 
@@ -175,10 +182,20 @@ class Cache:
             ) from error
 
 
-def cut_checksum(cuts: pd.DataFrame, task: str) -> int:
-    """Tie the cache to the cuts' order and times, on which every row's meaning rests."""
-    columns = ["cut", "start", "turn_end", "end", "frames"] + ["text", "split"] * (task == ASR)
-    return zlib.crc32(cuts.reindex(columns=columns).to_csv(index=False, lineterminator="\n").encode())
+def is_run(folder: Path) -> bool:
+    return (folder / CACHE_FOLDER / "zarr.json").is_file()
+
+
+def checksums(cuts: pd.DataFrame, task: str) -> dict[str, int]:
+    """Tie the cache to the cuts' order, times and audio, on which every row's meaning rests."""
+    timed = ["cut", "start", "turn_end", "end", "frames"]
+    if task == ASR:
+        timed += ["text", "split"]
+    covered = {"cut_checksum": timed, "channel_checksum": ["recording", "channel"]}
+    return {
+        name: zlib.crc32(cuts.reindex(columns=columns).to_csv(index=False, lineterminator="\n").encode())
+        for name, columns in covered.items()
+    }
 
 
 def check_stream_name(name: str) -> None:

@@ -15,6 +15,8 @@ from turnprobe.extract.errors import DamagedCacheError, UserError
 from turnprobe.extract.frames import Floats, Ints
 
 _NOTE = ".intact"
+_PLAIN_WITH_CHECKSUM = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+_SHARDING = {"codecs": _PLAIN_WITH_CHECKSUM, "index_codecs": _PLAIN_WITH_CHECKSUM, "index_location": "end"}
 _CHECKSUM_BYTES = 4
 # Any bytes followed by their own CRC-32C have this one.
 _INTACT = 0x48674BC7
@@ -51,7 +53,10 @@ class StoredLayer:
         self.dims: int = described["shape"][1]
         self.dtype = np.dtype(described["data_type"])
         self.done = set(described["attributes"]["done"])
-        self._chunk_frames: int = described["codecs"][0]["configuration"]["chunk_shape"][0]
+        sharding = described["codecs"][0]["configuration"]
+        if len(described["codecs"]) > 1 or any(sharding[name] != value for name, value in _SHARDING.items()):
+            raise ValueError("The shards are not laid out as this reader assumes.")
+        self._chunk_frames: int = sharding["chunk_shape"][0]
         self._checked: dict[int, int] = {}  # by chunk, its place in its shard
 
     def shard_path(self, shard: int) -> Path:
@@ -82,9 +87,9 @@ class StoredLayer:
         stored, chunks = np.empty((len(wanted), self.dims), self.dtype), wanted // self._chunk_frames
         starts = np.flatnonzero((np.diff(wanted, prepend=-2) > 1) | (np.diff(chunks, prepend=-1) > 0))
         stretches = zip(wanted[starts].tolist(), starts.tolist(), [*starts[1:].tolist(), len(wanted)], strict=False)
-        for shard, own in groupby(stretches, lambda stretch: stretch[0] // self.grid.shard_frames):
+        for shard, in_shard in groupby(stretches, lambda stretch: stretch[0] // self.grid.shard_frames):
             with self._opened(shard) as file:
-                for first, start, stop in own:
+                for first, start, stop in in_shard:
                     chunk, skipped = divmod(first, self._chunk_frames)
                     self._read_chunk(file, shard, chunk, skipped, stored[start:stop])
         if len(wanted) < len(rows) or (np.diff(rows) < 0).any():
@@ -103,8 +108,8 @@ class StoredLayer:
             return False
 
     def _file_states(self) -> str:
-        states = ((own.st_size, own.st_ctime_ns) for own in map(Path.stat, map(self.shard_path, sorted(self.done))))
-        return str(google_crc32c.value(repr(list(states)).encode()))
+        statuses = (self.shard_path(shard).stat() for shard in sorted(self.done))
+        return str(google_crc32c.value(repr([(status.st_size, status.st_ctime_ns) for status in statuses]).encode()))
 
     def _opened(self, shard: int) -> BinaryIO:
         self.require_done([shard])

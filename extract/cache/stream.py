@@ -40,7 +40,8 @@ class Stream:
     source_frame_rate: float | None = None
     offset_ms: float | None = None
     spec: str = ""  # where the encoder is
-    encoder: str = ""  # what it is: a hub name, or a digest of its files
+    encoder: str = ""  # what it is: a hub name, or the signature of its files
+    model_digest: str | None = None  # of all bytes of a local model, or of a `python:` encoder's module
     revision: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     given_options: list[str] = field(default_factory=list)
@@ -61,7 +62,8 @@ class Stream:
     @classmethod
     def read(cls, name: str, attributes: Mapping[str, Any]) -> "Stream":
         known = {entry.name: attributes[entry.name] for entry in fields(cls) if entry.name in attributes}
-        return cls(**known | {"name": name, "kind": Kind(attributes.get("kind") or _unrecorded_kind(name, attributes))})
+        known["name"], known["kind"] = name, Kind(attributes.get("kind") or _unrecorded_kind(name, attributes))
+        return cls(**known)
 
     @property
     def has_encoder(self) -> bool:

@@ -1,7 +1,6 @@
 """Writing the cache. A shard counts only once it is recorded as done, after its data is on disk."""
 
 import shutil
-import uuid
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -13,9 +12,15 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from turnprobe.extract.cache.layout import CACHE_FOLDER, CUTS_FILE, FORMAT_VERSION, PAUSES_FILE, TURNS
-from turnprobe.extract.cache.reading import Cache, cut_checksum
-from turnprobe.extract.errors import DamagedCacheError, UserError
+from turnprobe.extract.cache.reading import Cache, checksums
+from turnprobe.extract.cache.stream import Stream
+from turnprobe.extract.digests import digest_of
+from turnprobe.extract.errors import DamagedCacheError, StoppedError
 from turnprobe.extract.frames import FRAME_RATE, Floats, frame_at
+from turnprobe.extract.whole_files import replacing
+
+# By layer, the shards to write again, or None if its array must be made afresh.
+Damage = dict[str, set[int] | None]
 
 _CHUNK_FRAMES = 512
 # Enough shards that a kill loses little, and none so large that a shard of every layer strains memory.
@@ -27,23 +32,31 @@ class LayerOverflowError(Exception):
     """A layer holds a value too large for the type it is stored in."""
 
 
+def with_frames(cuts: pd.DataFrame) -> pd.DataFrame:
+    if "frames" in cuts:
+        return cuts
+    return cuts.assign(frames=[frame_at(seconds) for seconds in cuts["end"] - cuts["start"]])
+
+
 def create_cache(run: Path, cuts: pd.DataFrame, pauses: pd.DataFrame, attributes: Mapping[str, Any]) -> Cache:
-    """Start a cache with no streams, in place of any other. It exists only once the last step is done."""
-    if "frames" not in cuts:
-        cuts = cuts.assign(frames=[frame_at(seconds) for seconds in cuts["end"] - cuts["start"]])
+    """Start a cache with no streams. It exists only once the last step is done."""
+    cuts = with_frames(cuts)
     (run / CACHE_FOLDER).mkdir(parents=True, exist_ok=True)
-    (run / CACHE_FOLDER / "zarr.json").unlink(missing_ok=True)
-    cuts.to_parquet(run / CUTS_FILE, index=False)
-    pauses.to_parquet(run / PAUSES_FILE, index=False)
+    write_table(run / CUTS_FILE, cuts)
+    write_table(run / PAUSES_FILE, pauses)
     chunks = int(np.clip(cuts["frames"].sum() // (_SHARDS_WANTED * _CHUNK_FRAMES), *_CHUNKS_PER_SHARD))
-    layout = {
-        "format_version": FORMAT_VERSION,
-        "frame_rate": FRAME_RATE,
-        "shard_frames": chunks * _CHUNK_FRAMES,
-        "cut_checksum": cut_checksum(cuts, attributes.get("cut_settings", {}).get("task", TURNS)),
-    }
-    zarr.create_group(run / CACHE_FOLDER, attributes=layout | dict(attributes), overwrite=True)
+    layout = {"format_version": FORMAT_VERSION, "frame_rate": FRAME_RATE, "shard_frames": chunks * _CHUNK_FRAMES}
+    tied = checksums(cuts, attributes.get("cut_settings", {}).get("task", TURNS))
+    identity = digest_of(tied, [attributes.get(name) for name in ("audio_digest", "events_digest", "pitch_range")])
+    zarr.create_group(
+        run / CACHE_FOLDER, attributes=layout | tied | {"id": identity} | dict(attributes), overwrite=True
+    )
     return Cache.open(run)
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    with replacing(path) as scratch:
+        table.to_parquet(scratch, index=False)
 
 
 def update_cache(cache: Cache, attributes: Mapping[str, Any]) -> None:
@@ -51,16 +64,15 @@ def update_cache(cache: Cache, attributes: Mapping[str, Any]) -> None:
     zarr.open_group(cache.folder, mode="r+").update_attributes(dict(attributes))
 
 
-def create_stream(cache: Cache, stream: str, layers: list[str], settings: Mapping[str, Any]) -> None:
-    """Start a stream that may hold `layers`, replacing any of its name."""
-    remove_node(cache.folder / stream)
-    # Results remember the `id`, and so notice that the stream they came from was replaced.
-    described = {"layers": layers, "cached_layers": [], "id": uuid.uuid4().hex}
-    zarr.create_group(cache.folder / stream, attributes=described | dict(settings))
+def create_stream(cache: Cache, stream: Stream) -> None:
+    """Start a stream with no layers, replacing any of its name."""
+    remove_node(cache.folder / stream.name)
+    zarr.create_group(cache.folder / stream.name, attributes=stream.attributes() | {"cached_layers": []})
 
 
-def update_stream(cache: Cache, stream: str, settings: Mapping[str, Any]) -> None:
-    zarr.open_group(cache.folder / stream, mode="r+").update_attributes(dict(settings))
+def update_stream(cache: Cache, stream: str, **fields: Any) -> None:
+    """Change some fields of a stream's record."""
+    zarr.open_group(cache.folder / stream, mode="r+").update_attributes(fields)
 
 
 def create_layer(cache: Cache, stream: str, layer: str, dims: int, dtype: str) -> None:
@@ -76,30 +88,36 @@ def create_layer(cache: Cache, stream: str, layer: str, dims: int, dtype: str) -
         dimension_names=("frame", "column"),
         attributes={"done": []},
     )
-    update_stream(cache, stream, {"cached_layers": sorted({*cache.layers(stream), layer})})
+    update_stream(cache, stream, cached_layers=sorted({*cache.layers(stream), layer}))
 
 
-def forget_damage(cache: Cache, stream: str) -> list[str]:
-    """Mark what is missing or fails its checksum as still to do, and return the layers concerned.
+def find_damage(cache: Cache, stream: str) -> Damage:
+    """Return what is missing or fails its checksum.
 
     A finished layer is read only if its files have changed, or a reader has met damage in it.
     """
-    concerned = []
+    damage: Damage = {}
     for layer in cache.layers(stream):
         try:
             stored = cache.stored(stream, layer)
-            damaged = set() if stored.is_as_noted() else stored.damaged_shards()
+            if not stored.is_as_noted() and (shards := stored.damaged_shards()):
+                damage[layer] = shards
         except DamagedCacheError:
-            update_stream(cache, stream, {"cached_layers": [name for name in cache.layers(stream) if name != layer]})
-            concerned.append(layer)
-            continue
-        if damaged:
+            damage[layer] = None
+    return damage
+
+
+def forget_damage(cache: Cache, stream: str, damage: Damage) -> None:
+    """Mark what `find_damage` found as still to do, and the other finished layers as intact."""
+    for layer in cache.layers(stream):
+        if layer not in damage:
+            if cache.is_finished(stream, layer):
+                cache.stored(stream, layer).note_intact()
+        elif shards := damage[layer]:
             array = _open_for_writing(cache, stream, layer)
-            array.attrs["done"] = sorted(set(array.attrs["done"]) - damaged)
-            concerned.append(layer)
-        elif len(stored.done) == stored.grid.shard_count:
-            stored.note_intact()
-    return concerned
+            array.attrs["done"] = sorted(set(array.attrs["done"]) - shards)
+        else:
+            update_stream(cache, stream, cached_layers=[name for name in cache.layers(stream) if name != layer])
 
 
 def remove_node(folder: Path) -> None:
@@ -125,7 +143,7 @@ class LayerWriter:
 
     def __init__(self, cache: Cache, stream: str, layer: str, rows: range | None = None, marks: bool = True) -> None:
         self._cache, self.stream, self.layer, self._marks = cache, stream, layer, marks
-        self._stored, self._stream_id = cache.stored(stream, layer), cache.settings(stream)["id"]
+        self._stored, self._stream_id = cache.stored(stream, layer), cache.stream(stream).id
         self._offsets, self._size = self._stored.grid.offsets, self._stored.grid.shard_frames
         first, last = self._offsets[[rows.start, rows.stop] if rows else [0, -1]]
         self._pending = set(range(-(-first // self._size), -(-last // self._size))) - self._stored.done
@@ -174,8 +192,8 @@ class LayerWriter:
 
     def _write(self, shard: int, buffer: Floats) -> None:
         # A cluster's worker goes on after its command is killed, and the next one may have replaced the stream.
-        if self._cache.settings(self.stream)["id"] != self._stream_id:
-            raise UserError(f"{self.stream} was replaced by another command while this one was writing it.")
+        if self._cache.stream(self.stream).id != self._stream_id:
+            raise StoppedError(f"{self.stream} was replaced by another command while this one was writing it.")
         if shard in self._cache.stored(self.stream, self.layer).done:
             return
         # zarr would read a damaged last shard in order to merge with it. A kill may also have left half a file.

@@ -1,6 +1,7 @@
 """`--metadata`: a table by recording and speaker. `person` says who is who; other columns describe the cuts."""
 
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path, PurePath
 
 from turnprobe.extract.audio import AUDIO_SUFFIXES
@@ -39,4 +40,6 @@ class Metadata:
         return cls(list(names.values()), rows)
 
     def of(self, recording: str, speaker: str) -> dict[str, str] | None:
-        return self.rows.get((recording, speaker), self.rows.get(("", speaker)))
+        """`speaker` is as annotated. A row may also name them as the cuts do, with the recording first."""
+        keys = product((recording, ""), (speaker, f"{recording}:{speaker}"))
+        return next((self.rows[key] for key in keys if key in self.rows), None)

@@ -61,7 +61,7 @@ def build_turns(segments: Iterable[Segment], region_end: float, rules: TurnRules
     Speakers with the same `channel` are heard together, so in mixed audio all have the same one.
     `whole` keeps a turn together across any lapse, as in a clip.
     """
-    ordered = sorted(segments, key=lambda segment: (segment.start, -segment.end))
+    ordered = sorted(segments, key=lambda segment: (segment.start, -segment.end, segment.speaker))
     heard: dict[int | None, list[Segment]] = defaultdict(list)
     for segment in ordered:
         heard[segment.channel].append(segment)

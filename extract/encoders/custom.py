@@ -3,9 +3,7 @@
 import importlib
 import inspect
 import math
-import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ import torch
 from torch import nn
 
 from turnprobe.extract.encoders.protocol import Options, States
+from turnprobe.extract.encoders.specs import import_from_here
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing, frames_fit, is_layer_name
 
@@ -83,8 +82,7 @@ class Custom:
 def _build(source: str, options: Options) -> Any:
     """Import the attribute. A class, or a function with no frame_rate, is called with the options that it names."""
     module, _, attribute = source.partition(":")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    import_from_here()
     try:
         found = getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError, ValueError) as error:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from turnprobe.extract.encoders import cpu_kernels
 from turnprobe.extract.encoders.protocol import Encoder
-from turnprobe.extract.errors import UserError
+from turnprobe.extract.errors import StoppedError, UserError
 from turnprobe.extract.frames import Floats
 
 PROMISED_COSINE = 0.999
@@ -49,7 +49,7 @@ def memory_explained(what: str, device: torch.device) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise UserError(
+        raise StoppedError(
             f"{what} does not fit in {device}. Free it or pass --device cpu, and the same command goes on."
         ) from error
 

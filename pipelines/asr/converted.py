@@ -8,21 +8,23 @@ import numpy as np
 import pandas as pd
 import soundfile
 
+from turnprobe.analysis.tables import csv_text
 from turnprobe.extract.augment.voice_conversion import convert
-from turnprobe.extract.cache.layout import ASR, BASE_STREAMS
+from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.cache.stream import Kind, Stream
 from turnprobe.extract.corpus.model import LONGEST_CLIP_SECONDS
 from turnprobe.extract.corpus.partition import TRAIN
+from turnprobe.extract.encoders.specs import EncoderSpec
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, rng_for
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.console import progress
-from turnprobe.pipelines.encoding.specs import EncoderSpec
+from turnprobe.pipelines.encoding.specs import holds_model
 from turnprobe.pipelines.extraction import extract
-from turnprobe.pipelines.run import files as run_folder
+from turnprobe.pipelines.options import PathLike
 from turnprobe.pipelines.run.audio import audio_of
-from turnprobe.pipelines.run.files import PathLike
 from turnprobe.pipelines.run.sources import Source
 
 _LISTING = "copies.csv"
@@ -39,10 +41,17 @@ def plan_conversions(experiment: Experiment, rare_rows: Sequence[int], voices: i
         (row, voice, int(target))
         for row in rare_rows
         for voice, target in enumerate(
-            [own for own in lenders[: voices + 1] if speakers[own] != speakers[row]][:voices]
+            [lender for lender in lenders[: voices + 1] if speakers[lender] != speakers[row]][:voices]
         )
     ]
     return pd.DataFrame(planned, columns=["source", "voice", "target"], dtype=int)
+
+
+def require_convertible(stream: Stream) -> None:
+    if stream.kind == Kind.IMPORTED:
+        raise UserError(f"{stream.name} was imported, so converted audio cannot be encoded. Pass --no-conversion.")
+    if stream.has_encoder and not holds_model(EncoderSpec.parse(f"{stream.name}={stream.spec}"), stream):
+        raise UserError(f"{stream.spec} has changed since it was extracted. Restore it, or pass --no-conversion.")
 
 
 def converted_run(
@@ -50,13 +59,7 @@ def converted_run(
 ) -> Path:
     """Make what is missing, and return a run whose cuts are the rows of `plan`, in order."""
     cache, folder = experiment.cache, experiment.folder / "converted"
-    run, settings, is_base = folder / "run", cache.settings(source.stream), source.stream in BASE_STREAMS
-    if not is_base and "spec" not in settings:
-        raise UserError(f"{source.stream} was imported, so converted audio cannot be encoded. Pass --no-conversion.")
-    spec = f"{source.stream}={settings.get('spec')}"
-    if not is_base and EncoderSpec.parse(spec).identity() != settings["encoder"]:
-        raise UserError(f"{settings['spec']} has changed since it was extracted. Restore it, or pass --no-conversion.")
-
+    run, stream = folder / "run", cache.stream(source.stream)
     plan = plan.assign(audio=[f"{row.source:08d}-{row.voice}.flac" for row in plan.itertuples()])
     if missing := [row for row in plan.itertuples() if not (folder / row.audio).is_file()]:
         _convert(cache, missing, folder, command, moved_to)
@@ -64,18 +67,19 @@ def converted_run(
         "text": cache.cuts["text"].to_numpy()[plan["source"]],
         "speaker": cache.cuts["speaker"].to_numpy()[plan["target"]],
     }
-    run_folder.write_csv(folder / _LISTING, plan[["audio"]].assign(**listing))
+    with replacing(folder / _LISTING) as scratch:
+        scratch.write_text(csv_text(plan[["audio"]].assign(**listing)), encoding="utf-8")
     made = extract(
         folder / _LISTING,
         run,
-        [] if is_base else [spec],
+        [f"{stream.name}={stream.spec}"] if stream.has_encoder else [],
         layers=source.layer,
-        encoder_options=settings.get("options"),
-        bases=[source.stream] * is_base,
+        encoder_options=stream.options,
+        bases=[] if stream.has_encoder else [stream.name],
         task=ASR,
         speaker_scope="corpus",
         longest=LONGEST_CLIP_SECONDS,
-        overwrite=True,
+        overwrite=bool(missing),
         device=experiment.device,
         jobs=experiment.cores,
         **cache.attributes["pitch_range"],

@@ -17,10 +17,10 @@ from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.asr.fitting import Trial, decode
 from turnprobe.pipelines.asr.frame_labels import FrameLabels
-from turnprobe.pipelines.asr.saved_models import build_model, load_model
 from turnprobe.pipelines.asr.tagged import Tagged
 from turnprobe.pipelines.asr.variants import Variant
 from turnprobe.pipelines.compute.trainings import Resources
+from turnprobe.pipelines.run.saved_models import build_model, load_model
 from turnprobe.recognizers import rare_tags
 from turnprobe.recognizers.batches import Batch, bucketed
 from turnprobe.recognizers.pieces import ANY_SOUND
@@ -107,7 +107,7 @@ class TwoStageTraining:
         if self.start_from:
             earlier = load_model(self.start_from)[0].state_dict()
             model.load_state_dict(
-                {n: own for n, own in earlier.items() if not n.startswith("frame_output")}, strict=False
+                {name: weight for name, weight in earlier.items() if not name.startswith("frame_output")}, strict=False
             )
         else:
             model.calibrate(self.dataset.sample(trial.rows))
@@ -132,7 +132,7 @@ class TwoStageTraining:
             batches_of=lambda epoch: self.second_stage_batches(variant, trial.rows, seed, epoch),
         )
         before, after = (
-            rare_tags.tag_counts(own.tolist(), self.tags_of) for own in (self.natural_rows(variant), trial.rows)
+            rare_tags.tag_counts(rows.tolist(), self.tags_of) for rows in (self.natural_rows(variant), trial.rows)
         )
         counts = {tag: (before[tag], after[tag]) for tag in self.tagged.tags if not variant.words_only}
         trial.save(model, "transducer", self.settings, history, resources, tag_counts=counts)
@@ -140,7 +140,9 @@ class TwoStageTraining:
         rows = self.experiment.rows(TEST)
         found, names = decode(model, self.dataset, rows, resources.device), self.experiment.cache.cuts["cut"].iloc[rows]
         times = [
-            (cut, tag, round(time, 2)) for cut, own in zip(names, found, strict=True) for tag, time in own.tag_times
+            (cut, tag, round(time, 2))
+            for cut, hypothesis in zip(names, found, strict=True)
+            for tag, time in hypothesis.tag_times
         ]
         with replacing(trial.folder / TAG_TIMES) as scratch:
             pd.DataFrame(times, columns=["cut", "tag", "time"]).to_parquet(scratch)
@@ -153,9 +155,9 @@ class TwoStageTraining:
 
         def validate() -> float:
             found = decode(model, self.dataset, rows, resources.device)
-            return wer((texts[row] for row in rows), (own.text for own in found), keep=kept)
+            return wer((texts[row] for row in rows), (hypothesis.text for hypothesis in found), keep=kept)
 
-        def load(own: list[int]) -> Batch:
-            return self.batch(own, texts, variant.frame_loss)
+        def load(batch_rows: list[int]) -> Batch:
+            return self.batch(batch_rows, texts, variant.frame_loss)
 
         return trial.train(model, resources, score="WER with tags", load=load, validate=validate, **changes)

@@ -32,7 +32,10 @@ class Dataset:
     @cached_property
     def _layers(self) -> dict[str, list[StoredLayer]]:
         caches = [Cache.open(run) for run in self.runs]
-        return {name: [cache.stored(own.stream, own.layer) for cache in caches] for name, own in self.sources.items()}
+        return {
+            name: [cache.stored(source.stream, source.layer) for cache in caches]
+            for name, source in self.sources.items()
+        }
 
     @cached_property
     def _first_rows(self) -> Ints:
@@ -49,9 +52,9 @@ class Dataset:
     def cut(self, row: int) -> Inputs:
         inputs = {}
         for name, source in self.sources.items():
-            own = self.borrowed[name][row] if name in self.borrowed else row
-            run = self._first_rows.searchsorted(own, side="right") - 1
-            frames = source.picked(self._layers[name][run].cut(own - self._first_rows[run]))
+            read = self.borrowed[name][row] if name in self.borrowed else row
+            run = self._first_rows.searchsorted(read, side="right") - 1
+            frames = source.picked(self._layers[name][run].cut(read - self._first_rows[run]))
             inputs[name] = torch.from_numpy(
                 rng_for("shuffle", row).permutation(frames) if name in self.shuffled else frames
             )

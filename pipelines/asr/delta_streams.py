@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from turnprobe.analysis.similarity import View, similarities
+from turnprobe.analysis.similarity import Representation, similarities
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.corpus.partition import SPLIT, TEST, TRAIN
 from turnprobe.extract.errors import UserError
@@ -27,23 +27,26 @@ _FRAMES_PER_CUT = 40  # Neighbouring frames say little more than one of them doe
 def require_subtractable(experiment: Experiment, tuned: Source, pretrained: Source) -> None:
     cache, pair = experiment.cache, (tuned, pretrained)
     facts: dict[str, list[object]] = {
-        "architecture": [cache.settings(own.stream).get("architecture") for own in pair],
-        "layers": [len(cache.settings(own.stream)["layers"]) for own in pair],
+        "architecture": [cache.stream(source.stream).architecture for source in pair],
+        "layers": [len(cache.stream(source.stream).layers) for source in pair],
     }
     if tuned.layer in cache.layers(pretrained.stream):
-        facts["width"] = [own.dims(cache) for own in pair]
-        facts["frame rate"] = [cache.frame_rate(own.stream, own.layer) for own in pair]
+        facts["width"] = [source.dims(cache) for source in pair]
+        facts["frame rate"] = [cache.frame_rate(source.stream, source.layer) for source in pair]
     if all(facts["architecture"]):
-        facts["options"] = [cache.settings(own.stream)["options"] for own in pair]
+        facts["options"] = [cache.stream(source.stream).options for source in pair]
     if differences := [f"in {name} ({a} against {b})" for name, (a, b) in facts.items() if a and b and a != b]:
         raise UserError(
             f"{tuned.stream} and {pretrained.stream} cannot be subtracted: they differ {', and '.join(differences)}. "
             "Give a model and what it was fine-tuned from, extracted with the same --encoder-option."
         )
-    for own in pair:
-        cache.require_finished(own.stream, own.layer)
-    b, c = (_frames(experiment, own, TRAIN) for own in pair)
-    identities = [cache.settings(own.stream).get("encoder", own.stream) for own in pair]
+    for source in pair:
+        cache.require_finished(source.stream, source.layer)
+    b, c = (_frames(experiment, source, TRAIN) for source in pair)
+    identities = [
+        stream.model_digest or stream.encoder or stream.name
+        for stream in (cache.stream(source.stream) for source in pair)
+    ]
     if identities[0] == identities[1] or np.array_equal(b, c):
         raise UserError(
             f"{tuned.stream} minus {pretrained.stream} is zero at layer {tuned.layer}: they are the same model there, "
@@ -58,7 +61,7 @@ def require_subtractable(experiment: Experiment, tuned: Source, pretrained: Sour
 
 def provenance(cache: Cache, stream: str) -> str:
     """Say which data a stream's model saw."""
-    if not (record := cache.settings(stream).get("tuned_on")):
+    if not (record := cache.stream(stream).tuned_on):
         return "not fine-tuned by turnprobe, so what it saw is unknown"
     seen = counted(len(record["speakers"]), "speaker")
     data = f"{record['hours']:.2f} h of {record['corpus']}"
@@ -68,18 +71,18 @@ def provenance(cache: Cache, stream: str) -> str:
 def cca_by_layer(experiment: Experiment, tuned: Source, pretrained: Source) -> pd.DataFrame:
     """Compare B with C, and Δ with B. Directions are fitted on training speakers, and measured on test speakers."""
     cache, rows = experiment.cache, []
-    layers = [own for own in cache.finished_layers(tuned.stream) if own in cache.finished_layers(pretrained.stream)]
+    layers = [name for name in cache.finished_layers(tuned.stream) if name in cache.finished_layers(pretrained.stream)]
     with progress("CCA", len(layers)) as advance:
         for layer in layers:
-            pair = [replace(own, layer=layer) for own in (tuned, pretrained)]
-            b, c = ([_frames(experiment, own, split) for split in (TRAIN, TEST)] for own in pair)
+            pair = [replace(source, layer=layer) for source in (tuned, pretrained)]
+            b, c = ([_frames(experiment, source, split) for split in (TRAIN, TEST)] for source in pair)
             others = {"tuned_with_pretrained": c}
             # A frozen layer has no Δ, and rounding is not one.
             if _rounding_share(cache, pair, b[0], c[0]) <= _MOST_ROUNDING:
                 others["delta_with_tuned"] = [first - second for first, second in zip(b, c, strict=True)]
-            view = View.of(*b)
+            of_tuned = Representation.of(*b)
             for name, other in others.items():
-                (found,) = similarities(view, View.of(*other), [slice(None)])
+                (found,) = similarities(of_tuned, Representation.of(*other), [slice(None)])
                 rows += [(layer, name, measure, getattr(found, measure)) for measure in ("pwcca", "mean_cca")]
             advance(1)
     if len(layers) == 1:
@@ -100,10 +103,10 @@ def _rounding_share(cache: Cache, pair: Sequence[Source], b: Floats, c: Floats) 
     """Estimate the error of B − C, as a share of it. An import is taken as exact."""
     squared = 0.0
     for source, values in zip(pair, (b, c), strict=True):
-        settings = cache.settings(source.stream)
-        if "spec" in settings:
-            computing = 2 * max(1 - settings["cosine"], 0) * (settings["precision"] != "float32")
-            storing = _FLOAT16_ERROR**2 * (cache.stored(source.stream, source.layer).dtype == np.float16)
+        stream = cache.stream(source.stream)
+        if stream.has_encoder:
+            computing = 0 if stream.precision == "float32" else 2 * max(1 - (stream.cosine or 1), 0)
+            storing = _FLOAT16_ERROR**2 if cache.stored(source.stream, source.layer).dtype == np.float16 else 0
             squared += (computing + storing + 1e-12) * float(np.square(values).mean())
     size = float(np.square(b - c).mean())
     return math.sqrt(squared / size) if size else math.inf

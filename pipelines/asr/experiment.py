@@ -11,21 +11,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from turnprobe.analysis.asr.wer import normalise
-from turnprobe.extract.cache.layout import ASR, BASE_STREAMS
+from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.cache.stream import Kind
 from turnprobe.extract.corpus.naming import spread
 from turnprobe.extract.corpus.partition import SPLIT, SPLITS, TEST, TRAIN, VALIDATION
 from turnprobe.extract.corpus.tags import respell
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints
-from turnprobe.pipelines.asr.claims import claim
-from turnprobe.pipelines.compute.trainings import Task, fields_only, run_tasks
+from turnprobe.pipelines.compute.trainings import TrainingTask, fields_only, run_tasks
 from turnprobe.pipelines.console import counted, say
-from turnprobe.pipelines.options import job_count, require_choice
-from turnprobe.pipelines.run import files as run_folder
-from turnprobe.pipelines.run.files import MANIFEST, MODELS, PathLike, as_path, read_json
+from turnprobe.pipelines.options import PathLike, as_path, job_count, require_choice
+from turnprobe.pipelines.run.files import MODELS
+from turnprobe.pipelines.run.guard import as_options
 from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.run.results_folder import check_results_folder
 from turnprobe.pipelines.run.sources import Source
+from turnprobe.pipelines.run.state import CUTS, RunState, stream_input
+from turnprobe.pipelines.run.trainings_folder import check_trainings, training_in
 
 if TYPE_CHECKING:
     from turnprobe.recognizers.training import Recipe
@@ -34,6 +37,12 @@ PRESETS = ("paper", "small")
 PROTOCOLS = ("strict", "paper")
 
 _MOST_SEEDS = 100
+
+
+@dataclass(frozen=True)
+class Claim:
+    settings: dict[str, Any]  # under which its trainings may resume
+    made_from: dict[str, str]  # the inputs of its results
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,7 @@ class Experiment:
     cores: int
     namesakes: bool
     hours: float | None = None
+    trains_in: Path | None = None
 
     @classmethod
     def of(
@@ -97,7 +107,7 @@ class Experiment:
 
     @property
     def folder(self) -> Path:
-        return self.out / MODELS / self.name
+        return self.trains_in or self.out / MODELS / self.name
 
     def model_folder(self, condition: str, seed: int) -> Path:
         return self.folder / f"{condition}-seed{seed}"
@@ -122,13 +132,13 @@ class Experiment:
         cuts = self.cache.cuts
         rows: dict[str, Ints] = {}
         for split in SPLITS:
-            own = np.flatnonzero(cuts[SPLIT] == split)
+            taken = np.flatnonzero(cuts[SPLIT] == split)
             if self.limit or (self.hours and split == TRAIN):
-                names = dict(zip(own, zip(cuts["speaker"].iloc[own], cuts["cut"].iloc[own], strict=True), strict=True))
-                own = np.array(spread(own, names.__getitem__), dtype=int)[: self.limit]
+                names = {row: (cuts["speaker"].iloc[row], cuts["cut"].iloc[row]) for row in taken}
+                taken = np.array(spread(taken, names.__getitem__), dtype=int)[: self.limit]
             if self.hours and split == TRAIN:
-                own = own[: 1 + np.cumsum(self.seconds[own]).searchsorted(3600 * self.hours)]
-            rows[split] = np.sort(own)
+                taken = taken[: 1 + np.cumsum(self.seconds[taken]).searchsorted(3600 * self.hours)]
+            rows[split] = np.sort(taken)
         return rows
 
     def require_utterances(self) -> None:
@@ -146,11 +156,8 @@ class Experiment:
 
     def encoders(self) -> list[str]:
         """Leave out the base streams, and any prosody encoder that `film` trained."""
-        return [
-            name
-            for name in self.cache.streams()
-            if name not in BASE_STREAMS and "agreement" not in self.cache.settings(name)
-        ]
+        streams = map(self.cache.stream, self.cache.streams())
+        return [stream.name for stream in streams if stream.kind in (Kind.ENCODER, Kind.IMPORTED)]
 
     def seen_speakers(self) -> set[str]:
         """Return those whom a model trains or stops on."""
@@ -168,45 +175,42 @@ class Experiment:
         }
         return {"preset": self.preset, "seeds": self.seeds, "protocol": self.protocol, "splits": splits}
 
+    def claim(self, sources: Iterable[Source], **settings: object) -> Claim:
+        """Declare what the trainings read, and refuse if they cannot go where they would. This changes nothing."""
+        state = RunState(self.cache)
+        check_results_folder(self.out, state, {}, self.overwrite)
+        made_from = {CUTS: str(state.digest(CUTS))}
+        identity = {"the cuts of checksum": self.cache.attributes["cut_checksum"]}
+        identity |= as_options({"preset": self.preset, "epochs": self.epochs, "rate": self.rate, "limit": self.limit})
+        identity |= as_options(settings) | {"the audio and speakers of digest": made_from[CUTS]}
+        for source in sources:
+            self.cache.require_finished(source.stream, source.layer)
+            self._require_unseen(source.stream)
+            made_from[stream_input(source.stream)] = state.streams[source.stream].id
+            identity[f"the stream {source.stream} of id"] = state.streams[source.stream].id
+        check_trainings(self.folder, identity, self.overwrite)
+        return Claim(identity, made_from)
+
     @contextmanager
-    def working(self, sources: Iterable[Source], **settings: object) -> Iterator[None]:
-        """Lock the experiment's folder, and keep trainings of different settings from mixing in it."""
-        identity = {
-            "the cuts of checksum": self.cache.attributes["cut_checksum"],
-            "--preset": self.preset,
-            "--epochs": self.epochs,
-            "--rate": self.rate,
-            "--limit": self.limit,
-        } | {f"--{name.replace('_', '-')}": value for name, value in settings.items()}
-        identity |= self._identities(sources)
-        self.guard_out()
-        with working_in(self.out, self.name.partition("_")[0]):
-            claim(self.folder, identity, self.overwrite)
+    def working(self, claim: Claim) -> Iterator["Experiment"]:
+        """Lock the experiment's folder, and give the experiment as it is to be trained: in place, or beside that."""
+        with (
+            working_in(self.out, self.name.partition("_")[0]),
+            training_in(self.folder, claim.settings, self.overwrite) as folder,
+        ):
             sizes = self.summary()["splits"]
             told = (
-                f"{split} {counted(own['utterances'], 'utterance')} ({own['hours']:.2f} h) by "
-                + counted(len(own["speakers"]), "speaker")
-                for split, own in sizes.items()
+                f"{split} {counted(size['utterances'], 'utterance')} ({size['hours']:.2f} h) by "
+                + counted(len(size["speakers"]), "speaker")
+                for split, size in sizes.items()
             )
             say(f"{self.name}, preset {self.preset}: {'; '.join(told)}.")
             if shared := set(sizes[TEST]["speakers"]) & self.seen_speakers():
                 say(f"Warning: the corpus's own split trains on {counted(len(shared), 'test speaker')}.")
-            yield
-
-    def depend_on(self, sources: Iterable[Source]) -> None:
-        """Add a stream that was made after the work began."""
-        claim(self.folder, self._identities(sources), self.overwrite)
-
-    def _identities(self, sources: Iterable[Source]) -> dict[str, str]:
-        identities = {}
-        for source in sources:
-            self.cache.require_finished(source.stream, source.layer)
-            self._require_unseen(source.stream)
-            identities[f"the stream {source.stream} of id"] = self.cache.settings(source.stream)["id"]
-        return identities
+            yield replace(self, trains_in=folder)
 
     def _require_unseen(self, stream: str) -> None:
-        cache, record = self.cache, self.cache.settings(stream).get("tuned_on", {})
+        cache, record = self.cache, self.cache.stream(stream).tuned_on or {}
         seen = sorted(set(cache.cuts["speaker"][cache.cuts[SPLIT] == TEST]).intersection(record.get("speakers", ())))
         same_corpus = record.get("corpus_checksum") == cache.attributes["corpus_checksum"]
         if seen and (same_corpus or not self.namesakes):
@@ -217,24 +221,14 @@ class Experiment:
                 "--speakers as this run, which holds the same speakers out." + remedy
             )
 
-    def run_unfinished(self, tasks: Mapping[Path, Task], epochs: int) -> None:
+    def run_unfinished(self, tasks: Mapping[Path, TrainingTask], epochs: int) -> None:
         """Each task ends by writing the file that it is listed under."""
         frames = int(50 * self.seconds[self.rows(TRAIN)].sum()) * epochs * len(tasks)
-        unfinished: Sequence[Task] = [task for path, task in tasks.items() if not path.is_file()]
+        unfinished: Sequence[TrainingTask] = [task for path, task in tasks.items() if not path.is_file()]
         run_tasks(f"{self.name} trainings", unfinished, len(tasks), frames, self.device, self.cores)
 
-    def run_alone(self, task: Task) -> None:
+    def run_alone(self, task: TrainingTask) -> None:
         run_tasks(self.name, [task], 1, 0, self.device, self.cores)
-
-    def guard_out(self) -> None:
-        if self.out.resolve() == self.run.resolve():
-            return
-        made_from = read_json(self.out / MANIFEST).get("extract", {}).get("cut_checksum")
-        if made_from != self.cache.attributes["cut_checksum"]:
-            if not self.overwrite:
-                run_folder.refuse_foreign([self.out / MANIFEST, *run_folder.output_paths(self.out, ASR)])
-            run_folder.remove_results(self.out)
-            (self.out / MANIFEST).unlink(missing_ok=True)
 
 
 def checked_preset(preset: str | None, device: str | None, **positive: float | None) -> str:

@@ -12,15 +12,15 @@ from turnprobe.analysis.asr.contrasts import with_holm
 from turnprobe.analysis.tables import Tables
 from turnprobe.extract.corpus.partition import TEST
 from turnprobe.extract.errors import UserError
+from turnprobe.extract.frames import Ints
 from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.asr.fitting import Trial, decode, in_batches, rows_that_fit
-from turnprobe.pipelines.asr.prosody_stream import prosody_stream
+from turnprobe.pipelines.asr.prosody_stream import ProsodyEncoderPlan
 from turnprobe.pipelines.asr.publishing import joined, notes_of, publish, score_trials
-from turnprobe.pipelines.asr.saved_models import build_model
 from turnprobe.pipelines.compute.trainings import Resources
-from turnprobe.pipelines.options import Names, listed
-from turnprobe.pipelines.run.files import PathLike, one_or_more
+from turnprobe.pipelines.options import Names, PathLike, command, listed, one_or_more
+from turnprobe.pipelines.run.saved_models import build_model
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.batches import partners
 from turnprobe.recognizers.ctc import alphabet_of
@@ -35,12 +35,25 @@ FAMILIES = {
 
 
 @dataclass(frozen=True)
+class _Plan:
+    """One run's experiment, once it is known to be possible."""
+
+    experiment: Experiment
+    backbone: list[Source]
+    rows: Ints  # to train on
+    side: Source | ProsodyEncoderPlan
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class _Outcome:
     experiment: Experiment
+    made_from: dict[str, str]
     tables: Tables
     described: dict[str, Any]
 
 
+@command(Experiment.of)
 def film(
     runs: PathLike | Iterable[PathLike],
     *,
@@ -50,10 +63,7 @@ def film(
     prosody_from: PathLike | None = None,
     **options: Any,
 ) -> Tables:
-    """Train and test the three conditions on each run, correct across the runs, and return the tables by name.
-
-    `options` are those of `Experiment.of`.
-    """
+    """Train and test the three conditions on each run, correct across the runs, and return the tables by name."""
     experiments = list(dict.fromkeys(Experiment.of("film", run, **options) for run in one_or_more(runs)))
     if len({experiment.out for experiment in experiments}) < len(experiments):
         raise UserError("--out holds the results of one run. Leave it out, or give one run.")
@@ -61,18 +71,40 @@ def film(
         raise UserError("--add replaces the prosody encoder that --prosody-from would train. Give one of the two.")
     for experiment in experiments:
         experiment.require_utterances()
-    backbones = [_backbone(experiment, encoder, listed(layers), add) for experiment in experiments]
-    outcomes = [_run(own, backbone, add, prosody_from) for own, backbone in zip(experiments, backbones, strict=True)]
+    plans = [_plan(experiment, encoder, listed(layers), add, prosody_from) for experiment in experiments]
+    outcomes = list(map(_run, plans))
 
-    contrasts = with_holm(pd.concat([own.tables["contrasts"] for own in outcomes], ignore_index=True))
+    contrasts = with_holm(pd.concat([outcome.tables["contrasts"] for outcome in outcomes], ignore_index=True))
     size, published = len(contrasts) // len(outcomes), []
-    for place, own in enumerate(outcomes):
-        tables = own.tables | {"contrasts": contrasts.iloc[place * size :][:size]}
-        tables = publish(own.experiment, tables, **own.described, corrected_over_runs=len(outcomes))
-        published.append(
-            {name: t.assign(run=str(own.experiment.run)) for name, t in tables.items()} if outcomes[1:] else tables
-        )
+    for place, outcome in enumerate(outcomes):
+        tables = outcome.tables | {"contrasts": contrasts.iloc[place * size :][:size]}
+        described = outcome.described | {"corrected_over_runs": len(outcomes)}
+        tables = publish(outcome.experiment, outcome.made_from, tables, **described)
+        if len(outcomes) > 1:
+            tables = {name: table.assign(run=str(outcome.experiment.run)) for name, table in tables.items()}
+        published.append(tables)
     return joined(published)
+
+
+def _plan(
+    experiment: Experiment, encoder: str | None, layers: list[str], add: str | None, prosody_from: PathLike | None
+) -> _Plan:
+    backbone = _backbone(experiment, encoder, layers, add)
+    rows = rows_that_fit(experiment, _dataset(experiment, backbone))
+    added = [Source.parse(experiment.cache, add)] if add else []
+    settings = {
+        "encoder": backbone[0].stream,
+        "layers": [source.layer for source in backbone],
+        "add": added[0].label if added else None,
+        "prosody_from": bool(prosody_from),
+    }
+    experiment.claim([*backbone, *added], **settings)
+    side = added[0] if added else ProsodyEncoderPlan.of(experiment, prosody_from)
+    return _Plan(experiment, backbone, rows, side, settings)
+
+
+def _dataset(experiment: Experiment, backbone: list[Source]) -> Dataset:
+    return Dataset((experiment.run,), {source.layer: source for source in backbone})
 
 
 def _backbone(experiment: Experiment, encoder: str | None, layers: list[str], add: str | None) -> list[Source]:
@@ -91,19 +123,15 @@ def _backbone(experiment: Experiment, encoder: str | None, layers: list[str], ad
     return sorted(sources, key=lambda source: cached.index(source.layer))
 
 
-def _run(experiment: Experiment, backbone: list[Source], add: str | None, prosody_from: PathLike | None) -> _Outcome:
-    cache, preset, stream = experiment.cache, PRESETS[experiment.preset], backbone[0].stream
-    layers = [source.layer for source in backbone]
-    plain = Dataset((experiment.run,), dict(zip(layers, backbone, strict=True)))
-    rows, recipe = rows_that_fit(experiment, plain), experiment.recipe(preset.recipe)
-    sides = [Source.parse(cache, add)] if add else []
-    with experiment.working(
-        [*backbone, *sides], encoder=stream, layers=layers, add=add and sides[0].label, prosody_from=bool(prosody_from)
-    ):
-        side, agreement = (sides[0], {}) if sides else prosody_stream(experiment, prosody_from)
-        experiment.depend_on([side])
+def _run(plan: _Plan) -> _Outcome:
+    backbone, rows, cache = plan.backbone, plan.rows, plan.experiment.cache
+    stream, layers, plain = backbone[0].stream, plan.settings["layers"], _dataset(plan.experiment, backbone)
+    side, agreement = (plan.side, {}) if isinstance(plan.side, Source) else plan.side.cached()
+    claim = plan.experiment.claim([*backbone, side], **plan.settings)
+    with plan.experiment.working(claim) as experiment:
+        recipe = experiment.recipe(PRESETS[experiment.preset].recipe)
         head = head_settings(experiment, backbone)
-        front_end = cache.settings(stream)["layers"][0]
+        front_end = cache.stream(stream).layers[0]
         modulated = [layer for layer in layers if layer != front_end] or layers
         modules = head | {"modulated": modulated, "side_dims": side.dims(cache)}
         settings = {BASELINE: head, NULL_CONTROL: modules, LEARNED: modules | {"listens": True}}
@@ -116,15 +144,16 @@ def _run(experiment: Experiment, backbone: list[Source], add: str | None, prosod
         slowest_first = {trial.result: partial(train_film, trial, settings[trial.condition]) for trial in trials[::-1]}
         experiment.run_unfinished(slowest_first, recipe.epochs)
         tables = score_trials(experiment, trials, FAMILIES)
-
-    tables["rho"] = pd.DataFrame(
-        {"condition": trial.condition, "seed": trial.seed, "layer": layer, "value": value}
-        for trial in trials
-        for layer, value in notes_of(trial)["rho"].items()
-    )
+        tables["rho"] = pd.DataFrame(
+            {"condition": trial.condition, "seed": trial.seed, "layer": layer, "value": value}
+            for trial in trials
+            for layer, value in notes_of(trial)["rho"].items()
+        )
     if agreement:
         tables["prosody_encoder"] = pd.DataFrame({"target": list(agreement), "value": list(agreement.values())})
-    return _Outcome(experiment, tables, {"encoder": stream, "layers": layers, "added": side.label})
+    return _Outcome(
+        plan.experiment, claim.made_from, tables, {"encoder": stream, "layers": layers, "added": side.label}
+    )
 
 
 def head_settings(experiment: Experiment, backbone: list[Source]) -> dict[str, Any]:
@@ -144,7 +173,7 @@ def train_film(trial: Trial, settings: dict[str, Any], resources: Resources) -> 
     if model.modulated:
         with torch.inference_mode():
             total = torch.stack(
-                [model.residual_sums(own) for _, own in in_batches(dataset, rows, resources.device)]
+                [model.residual_sums(batch) for _, batch in in_batches(dataset, rows, resources.device)]
             ).sum(dim=0)
         rho = dict(zip(model.modulated, (total / dataset.lengths[rows].sum()).tolist(), strict=True))
     trial.save(model, "film", settings, history, resources, rho=rho)

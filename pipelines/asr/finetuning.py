@@ -11,6 +11,8 @@ import torch
 
 from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.corpus.partition import TEST, TRAIN, VALIDATION
+from turnprobe.extract.digests import FileDigests
+from turnprobe.extract.encoders.specs import EncoderSpec
 from turnprobe.extract.encoders.tuning_record import RECORD, read_record
 from turnprobe.extract.errors import UserError
 from turnprobe.pipelines.asr.dataset import Dataset
@@ -18,13 +20,16 @@ from turnprobe.pipelines.asr.experiment import Experiment, checked_preset
 from turnprobe.pipelines.asr.fitting import Trial, rows_that_fit
 from turnprobe.pipelines.compute.trainings import Resources
 from turnprobe.pipelines.console import say
+from turnprobe.pipelines.cutting import CorpusOptions
 from turnprobe.pipelines.encoding.cut_plan import CutPlan
-from turnprobe.pipelines.encoding.specs import EncoderSpec
 from turnprobe.pipelines.extraction import extract
-from turnprobe.pipelines.run import files as run_folder
-from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.pipelines.options import PathLike, as_path, command
+from turnprobe.pipelines.run.files import write_json
+from turnprobe.pipelines.run.guard import require_same
 from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.run.ownership import refuse_foreign
 from turnprobe.pipelines.run.sources import Source
+from turnprobe.pipelines.run.staging import swap_in, undone_if_refused
 from turnprobe.recognizers.tuning import BELOW, RECIPES, WHISPER_RATE_FACTOR, TunedEncoder, tunable_config
 
 _WORK, _STREAM, _CONFIG = ".training", "frozen", "config.json"
@@ -33,6 +38,7 @@ _SMALL_TOP = 4
 _UNPADDED = {"window": 0.02}
 
 
+@command(CorpusOptions.of)
 def finetune(
     corpus: PathLike,
     folder: PathLike,
@@ -52,7 +58,7 @@ def finetune(
 ) -> pd.DataFrame:
     """Train on the corpus's training speakers, and return the WER of the others, before and after.
 
-    `top` is how many layers learn, or "all". `corpus_options` are those of `cuts`.
+    `top` is how many layers learn, or "all". The options after `skip_errors` are those of `cuts`.
     """
     folder, spec = as_path(folder).absolute(), EncoderSpec.parse(encoder)
     preset = checked_preset(preset, device, epochs=epochs, rate=rate, hours=hours)
@@ -64,27 +70,26 @@ def finetune(
     count = _layer_count(top, config.num_hidden_layers, preset)
     corpus_options |= {"task": ASR, "skip_errors": skip_errors}
     asked = {"top": count, "hours": hours, "preset": preset, "epochs": epochs, "rate": rate, "seed": seed}
-    plan = CutPlan.read(corpus, **corpus_options)
-    asked |= {"encoder": spec.identity(), "corpus_checksum": plan.checksum, **plan.settings()}
-    if not _is_finished(folder, asked, overwrite):
+    plan = CutPlan.read(corpus, FileDigests(), **corpus_options)
+    asked |= {"encoder": spec.identity(), "encoder_digest": spec.digest(), **plan.contents, **plan.settings()}
+    if overwrite or not _is_finished(folder, asked):
         work, layer = folder / _WORK, str(config.num_hidden_layers - count)
         options = _UNPADDED if config.model_type == "whisper" else {}
         how: dict[str, Any] = {"overwrite": overwrite, "device": device, "jobs": jobs}
-        with working_in(work, "tuning"):
+        with undone_if_refused(work), working_in(work, "tuning"):
             frozen = f"{_STREAM}={spec.source}"
             extract(corpus, work, frozen, layers=layer, encoder_options=options, bases=(), **how, **corpus_options)
             experiment = Experiment.of("finetune", work, preset=preset, epochs=epochs, rate=rate, **how)
             experiment = experiment.with_hours(hours)
             experiment.require_utterances()
             dataset = Dataset((work,), {BELOW: Source.of_layer(_STREAM, layer)})
-            recipe = RECIPES[preset]
-            recipe = replace(recipe, rate=recipe.rate * (WHISPER_RATE_FACTOR if options else 1))
-            trial = Trial(
-                experiment, folder.name, seed, dataset, rows_that_fit(experiment, dataset), experiment.recipe(recipe)
-            )
+            rows, recipe = rows_that_fit(experiment, dataset), RECIPES[preset]
+            recipe = experiment.recipe(replace(recipe, rate=recipe.rate * (WHISPER_RATE_FACTOR if options else 1)))
             record = {"asked": asked, "base": spec.source, "corpus": str(corpus), "options": options}
-            with experiment.working([], encoder=asked["encoder"], top=count, hours=hours):
-                experiment.run_alone(partial(_tune, trial, record, folder))
+            claim = experiment.claim([], encoder=asked["encoder"], top=count, hours=hours)
+            with experiment.working(claim) as in_training:
+                trial = Trial(in_training, folder.name, seed, dataset, rows, recipe)
+                in_training.run_alone(partial(_tune, trial, record, folder))
         say(f"{folder} is ready, as --encoder or for transformers.")
     shutil.rmtree(folder / _WORK, ignore_errors=True)
     return pd.DataFrame(read_record(str(folder))["wer"]).astype({"wer_before": float})
@@ -98,17 +103,12 @@ def _layer_count(top: int | str | None, depth: int, preset: str) -> int:
     return depth if top == "all" else int(top)
 
 
-def _is_finished(folder: Path, asked: dict[str, Any], overwrite: bool) -> bool:
-    held = read_record(str(folder)).get("asked")
-    if held is None and not overwrite:
-        run_folder.refuse_foreign(path for path in folder.glob("*") if path.name != _WORK)
-    differing = next((name for name in asked if held and held.get(name) != asked[name]), None)
-    if held and differing and not overwrite:
-        raise UserError(
-            f"{folder} was fine-tuned with {differing} {held.get(differing)}, and this command has {asked[differing]}. "
-            "Use another folder, or pass --overwrite to replace it."
-        )
-    return bool(held) and not differing and (folder / _CONFIG).is_file()
+def _is_finished(folder: Path, asked: dict[str, Any]) -> bool:
+    if (held := read_record(str(folder)).get("asked")) is None:
+        refuse_foreign(path for path in folder.glob("*") if path.name != _WORK)
+        return False
+    require_same(held, asked, f"{folder} was fine-tuned", "Use another folder, or pass --overwrite to replace it.")
+    return (folder / _CONFIG).is_file()
 
 
 def _tune(trial: Trial, record: dict[str, Any], folder: Path, resources: Resources) -> None:
@@ -139,8 +139,6 @@ def _tune(trial: Trial, record: dict[str, Any], folder: Path, resources: Resourc
     ready = folder / _WORK / "ready"
     ready.mkdir(exist_ok=True)
     model.save(ready)
+    write_json(ready / RECORD, record)
     # Nothing loads without its config, so no model is ever met without the record of whom it saw.
-    (folder / _CONFIG).unlink(missing_ok=True)
-    run_folder.write_json(folder / RECORD, record)
-    for path in sorted(ready.iterdir(), key=lambda path: path.name == _CONFIG):
-        path.replace(folder / path.name)
+    swap_in(ready, folder, sorted((path.name for path in ready.glob("[!.]*")), key=lambda name: name == _CONFIG))

@@ -19,10 +19,10 @@ from turnprobe.extract.parallel import no_progress
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
-from turnprobe.pipelines.asr.saved_models import describe_inputs, save_model
 from turnprobe.pipelines.compute.trainings import Resources
 from turnprobe.pipelines.console import counted, progress, say
 from turnprobe.pipelines.run.files import HYPOTHESES
+from turnprobe.pipelines.run.saved_models import describe_inputs, save_model
 from turnprobe.recognizers.batches import Batch, bucketed
 from turnprobe.recognizers.ctc import Hypothesis, frames_needed
 from turnprobe.recognizers.training import CHECKPOINT, History, Recipe, Training, loaded_ahead
@@ -63,8 +63,8 @@ def in_batches(dataset: Dataset, rows: Ints, device: torch.device) -> Iterator[t
 def decode(model: Any, dataset: Dataset, rows: Ints, device: torch.device) -> list[Hypothesis]:
     """Decode in float32, in which a cut's words do not depend on its batch."""
     found: dict[int, Hypothesis] = {}
-    for own, batch in in_batches(dataset, rows, device):
-        found.update(zip(own, model.decode(batch), strict=True))
+    for batch_rows, batch in in_batches(dataset, rows, device):
+        found.update(zip(batch_rows, model.decode(batch), strict=True))
     return [found[row] for row in rows]
 
 
@@ -127,7 +127,7 @@ class Trial:
     def wer_of(self, model: Any, split: str, resources: Resources) -> float:
         rows = self.experiment.rows(split)
         found = decode(model, self.dataset, rows, resources.device)
-        return wer((self.experiment.texts[row] for row in rows), (own.text for own in found))
+        return wer((self.experiment.texts[row] for row in rows), (hypothesis.text for hypothesis in found))
 
     def save(
         self, model: Any, kind: str, settings: Mapping[str, Any], history: History, resources: Resources, **more: Any
@@ -149,7 +149,7 @@ class Trial:
         rows, references = self.experiment.rows(TEST), references or self.experiment.texts
         cuts = self.experiment.cache.cuts.iloc[rows][["cut", "speaker"]].assign(reference=[references[n] for n in rows])
         tables = [
-            cuts.assign(condition=name, seed=self.seed, hypothesis=[own.text for own in hypotheses])
+            cuts.assign(condition=name, seed=self.seed, hypothesis=[hypothesis.text for hypothesis in hypotheses])
             for name, hypotheses in found.items()
         ]
         with replacing(self.result) as scratch:

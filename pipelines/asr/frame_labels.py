@@ -16,10 +16,10 @@ from turnprobe.extract.corpus.formats.tiered import textgrid_tiers
 from turnprobe.extract.corpus.labels import is_speech
 from turnprobe.extract.corpus.tags import TAGS, tag_for
 from turnprobe.extract.corpus.text_files import composed, files_under, numbered_lines, parse_seconds
+from turnprobe.extract.digests import checksum_of
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints
 from turnprobe.pipelines.console import counted, say
-from turnprobe.pipelines.run.files import checksum_of
 from turnprobe.pipelines.run.spliced import events_of
 from turnprobe.recognizers.transducer import UNKNOWN
 
@@ -81,8 +81,8 @@ def _phones(cache: Cache, path: Path, tags: Collection[str]) -> tuple[dict[int, 
         return numbers.setdefault(phone, SPEECH + 1 + len(numbers)) if is_speech(phone) else SILENCE
 
     classed = {
-        name: [(start, end, class_of(label)) for start, end, label in sorted(own)]
-        for name, own in sorted(aligned.items())
+        name: [(start, end, class_of(label)) for start, end, label in sorted(spans)]
+        for name, spans in sorted(aligned.items())
     }
     # In a recording of two speakers, nothing says whose phone is whose.
     alone = cache.cuts.groupby("recording")["speaker"].transform("nunique") == 1
@@ -91,7 +91,7 @@ def _phones(cache: Cache, path: Path, tags: Collection[str]) -> tuple[dict[int, 
         if cut.cut in classed:
             phones[row] = classed[cut.cut]
         elif cut.recording in classed and alone[row]:
-            inside = (own for own in classed[cut.recording] if own[1] > cut.start and own[0] < cut.end)
+            inside = (span for span in classed[cut.recording] if span[1] > cut.start and span[0] < cut.end)
             phones[row] = [(start - cut.start, end - cut.start, label) for start, end, label in inside]
     if not phones:
         raise UserError(f"--phones: {path} aligns no cut. Name each alignment after its cut, such as {cut.cut}.")
@@ -111,6 +111,6 @@ def _read_alignments(path: Path) -> dict[str, list[tuple[float, float, str]]]:
                     raise UserError(
                         f"{source}: this line is too short. Write it as 'cut channel start duration phone'."
                     )
-                start, duration = (parse_seconds(own, source) for own in fields[2:4])
+                start, duration = (parse_seconds(field, source) for field in fields[2:4])
                 aligned[fields[0]].append((start, start + duration, fields[4]))
     return aligned

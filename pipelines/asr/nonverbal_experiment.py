@@ -9,13 +9,13 @@ import pandas as pd
 
 from turnprobe.analysis.asr.contrasts import wer_tables
 from turnprobe.analysis.tables import Tables
-from turnprobe.extract.audio import file_signature
 from turnprobe.extract.augment.voice_conversion import command_words
 from turnprobe.extract.corpus.naming import safe_name
 from turnprobe.extract.corpus.partition import TEST, TRAIN
 from turnprobe.extract.corpus.tags import TAGS
+from turnprobe.extract.digests import file_digest, file_signature
 from turnprobe.extract.errors import UserError
-from turnprobe.pipelines.asr.converted import converted_run, plan_conversions
+from turnprobe.pipelines.asr.converted import converted_run, plan_conversions, require_convertible
 from turnprobe.pipelines.asr.curriculum import TAG_TIMES, TwoStageTraining
 from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
@@ -23,13 +23,12 @@ from turnprobe.pipelines.asr.film_experiment import head_settings, train_film
 from turnprobe.pipelines.asr.fitting import Trial, rows_that_fit
 from turnprobe.pipelines.asr.frame_labels import FrameLabels
 from turnprobe.pipelines.asr.publishing import notes_of, publish, score_trials
-from turnprobe.pipelines.asr.saved_models import DESCRIPTION, WEIGHTS, kind_in
 from turnprobe.pipelines.asr.tagged import Tagged
 from turnprobe.pipelines.asr.variants import FULL, SWEEPS, WORDS_ONLY, Variant
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.options import Names, listed, require_choice
-from turnprobe.pipelines.run.files import HYPOTHESES, PathLike, as_path, read_json
-from turnprobe.pipelines.run.locks import working_in
+from turnprobe.pipelines.options import Names, PathLike, as_path, command, listed, require_choice
+from turnprobe.pipelines.run.files import HYPOTHESES, read_json
+from turnprobe.pipelines.run.saved_models import DESCRIPTION, WEIGHTS, kind_in
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers import film
 from turnprobe.recognizers.pieces import train_pieces
@@ -40,6 +39,7 @@ CTC_HEAD = "ctc_head"
 _CAPS, _MOST_VOICES = range(2, 6), 10
 
 
+@command(Experiment.of)
 def nonverbal(
     run: PathLike,
     *,
@@ -63,10 +63,7 @@ def nonverbal(
     corpus: PathLike | None = None,
     **options: Any,
 ) -> Tables:
-    """Train what is asked for and not yet done, and return the tables of every finished condition.
-
-    `options` are those of `Experiment.of`.
-    """
+    """Train what is asked for and not yet done, and return the tables of every finished condition."""
     experiment = Experiment.of("nonverbal", run, **options)
     if words_only:  # In a folder of its own, so that nothing which starts from it can replace it.
         experiment = replace(experiment, name="nonverbal_words")
@@ -89,20 +86,22 @@ def nonverbal(
     converts = bool(tagged.rare) and any(variant.conversion for variant in variants)
     claimed = {"input": f"{source.stream}:{source.layer}", "tags": tagged.tags, "cap": cap, "phones": labels.checksum()}
     claimed |= {"start_from": earlier and "weights of checksum {1:08x}".format(*file_signature(earlier / WEIGHTS))}
+    claimed |= {"start_from weights of digest": file_digest(earlier / WEIGHTS)} if earlier else {}
     claimed |= {"voices": voices, "convert_with": convert_with} if converts else {}
-    with experiment.working([source], **claimed):
-        rare_rows = [row for row in experiment.rows(TRAIN) if converts and set(tagged.rare) & set(tagged.tags_of[row])]
-        copies = plan_conversions(experiment, rare_rows, voices)
-        runs = [
-            experiment.run,
-            *([converted_run(experiment, copies, source, convert_with, corpus)] if len(copies) else []),
-        ]
+    rare_rows = [row for row in experiment.rows(TRAIN) if converts and set(tagged.rare) & set(tagged.tags_of[row])]
+    if len(copies := plan_conversions(experiment, rare_rows, voices)):
+        require_convertible(experiment.cache.stream(source.stream))
+    claim = experiment.claim([source], **claimed)
+    with experiment.working(claim) as in_training:
+        runs = [experiment.run]
+        if len(copies):
+            runs.append(converted_run(in_training, copies, source, convert_with, corpus))
         dataset, recipe = Dataset(tuple(runs), {FRAMES: source}), experiment.recipe(preset.recipe)
-        training_plan = TwoStageTraining(experiment, tagged, dataset, copies, labels, settings, recipe, cap, earlier)
-        _train_all(training_plan, variants, source)
-        tables = _tables(training_plan, asked.name)
+        stages = TwoStageTraining(in_training, tagged, dataset, copies, labels, settings, recipe, cap, earlier)
+        _train_all(stages, variants, source)
+    tables = _tables(replace(stages, experiment=experiment), asked.name)
     described = {"input": claimed["input"], "rare": tagged.rare, "cap": cap, "converted_with": convert_with or "Praat"}
-    return publish(experiment, tables, **described)
+    return publish(experiment, claim.made_from, tables, **described)
 
 
 def _input(experiment: Experiment, named: str | None) -> Source:
@@ -139,7 +138,7 @@ def _model_settings(experiment: Experiment, tagged: Tagged, source: Source, earl
         raise UserError(f"--start-from: {earlier} is not a transducer. Train one with `nonverbal --words-only`.")
     described = read_json(earlier / DESCRIPTION)
     settings, tested = described["settings"], set(cache.cuts["speaker"].iloc[experiment.rows(TEST)])
-    faults = [f"reads {name} {settings[name]}, not {own}" for name, own in reads.items() if settings[name] != own]
+    faults = [f"reads {name} {settings[name]}, not {value}" for name, value in reads.items() if settings[name] != value]
     faults += [f"has no piece for {tag}" for tag in tagged.tags if tag not in settings["tags"]]
     faults += [f"has seen the test speaker {speaker}" for speaker in sorted(tested & set(described["speakers"]))]
     if earlier.resolve().is_relative_to(experiment.folder.resolve()):
@@ -149,12 +148,10 @@ def _model_settings(experiment: Experiment, tagged: Tagged, source: Source, earl
     return settings
 
 
-def _train_all(training_plan: TwoStageTraining, variants: list[Variant], source: Source) -> None:
-    experiment, seeds = training_plan.experiment, range(training_plan.experiment.seeds)
+def _train_all(stages: TwoStageTraining, variants: list[Variant], source: Source) -> None:
+    experiment, seeds = stages.experiment, range(stages.experiment.seeds)
     first = {
-        training_plan.first_stage(variant, seed).folder / DESCRIPTION: partial(
-            training_plan.train_first_stage, variant, seed
-        )
+        stages.first_stage(variant, seed).folder / DESCRIPTION: partial(stages.train_first_stage, variant, seed)
         for variant in variants
         for seed in seeds
     }
@@ -166,26 +163,24 @@ def _train_all(training_plan: TwoStageTraining, variants: list[Variant], source:
     else:
         for trial in (Trial(experiment, CTC_HEAD, seed, dataset, rows, recipe) for seed in seeds):
             first[trial.result] = partial(train_film, trial, head_settings(experiment, [source]))
-    experiment.run_unfinished(first, training_plan.recipe.epochs)
+    experiment.run_unfinished(first, stages.recipe.epochs)
     second = {
-        experiment.model_folder(variant.name, seed) / HYPOTHESES: partial(
-            training_plan.train_second_stage, variant, seed
-        )
+        experiment.model_folder(variant.name, seed) / HYPOTHESES: partial(stages.train_second_stage, variant, seed)
         for variant in variants
         for seed in seeds
     }
-    experiment.run_unfinished(second, training_plan.recipe.epochs)
+    experiment.run_unfinished(second, stages.recipe.epochs)
 
 
-def _tables(training_plan: TwoStageTraining, main: str) -> Tables:
+def _tables(stages: TwoStageTraining, main: str) -> Tables:
     """Score every condition that has all its seeds, whichever command trained it."""
-    experiment, seeds = training_plan.experiment, range(training_plan.experiment.seeds)
+    experiment, seeds = stages.experiment, range(stages.experiment.seeds)
     begun = {path.parent.name.removesuffix("-seed0") for path in experiment.folder.glob(f"*-seed0/{HYPOTHESES}")}
     names = [name for name in begun if all((experiment.model_folder(name, s) / HYPOTHESES).is_file() for s in seeds)]
     main = FULL if FULL in names else main
     names.sort(key=lambda name: (name != main, name in (CTC_HEAD, WORDS_ONLY), name))
     trials = [
-        Trial(experiment, name, seed, training_plan.dataset, experiment.rows(TRAIN), training_plan.recipe)
+        Trial(experiment, name, seed, stages.dataset, experiment.rows(TRAIN), stages.recipe)
         for name in names
         for seed in seeds
     ]
@@ -194,14 +189,14 @@ def _tables(training_plan: TwoStageTraining, main: str) -> Tables:
     families["yardsticks"] = [(main, name) for name in names[1:] if name not in tagging]
     tables = score_trials(experiment, trials, families)
     hypotheses = tables["hypotheses"]
-    tables |= training_plan.tagged.scores(
+    tables |= stages.tagged.scores(
         experiment, hypotheses[hypotheses["condition"].isin(tagging)], families["techniques"]
     )
     if tagging:
         trials = [trial for trial in trials if trial.condition in tagging]
-        counts = {(t.condition, tag): own for t in trials for tag, own in notes_of(t)["tag_counts"].items()}
+        counts = {(t.condition, tag): pair for t in trials for tag, pair in notes_of(t)["tag_counts"].items()}
         tables["tag_counts"] = pd.DataFrame(
-            [(*key, *own) for key, own in counts.items()], columns=["condition", "tag", "before", "after"]
+            [(*key, *pair) for key, pair in counts.items()], columns=["condition", "tag", "before", "after"]
         )
         times = {(t.condition, t.seed): pd.read_parquet(t.folder / TAG_TIMES) for t in trials}
         tables["tag_times"] = pd.concat(times, names=["condition", "seed"]).reset_index(["condition", "seed"])
@@ -213,6 +208,5 @@ def _score(experiment: Experiment, tagged: Tagged, path: Path) -> Tables:
     experiment = replace(experiment, name=condition, seeds=1)
     hypotheses = tagged.hypotheses_in(path, experiment, condition)
     tables = wer_tables(hypotheses, {}, experiment.protocol) | tagged.scores(experiment, hypotheses)
-    experiment.guard_out()
-    with working_in(experiment.out, "nonverbal"):
-        return publish(experiment, tables | {"hypotheses": hypotheses}, scored_file=str(path), rare=tagged.rare)
+    made_from = experiment.claim([]).made_from
+    return publish(experiment, made_from, tables | {"hypotheses": hypotheses}, scored_file=str(path), rare=tagged.rare)

@@ -1,6 +1,6 @@
 """Phase 1 of `film`: training the prosody encoder, and caching its output as a stream."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,26 @@ import torch
 from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.cache.layout import ASR, ASR_BASE_RATES, LESSONS
 from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.cache.stream import Kind, Stream
 from turnprobe.extract.corpus.partition import SPLIT, TEST, in_dealing_order
+from turnprobe.extract.digests import checksum_of, digest_of
+from turnprobe.extract.encoders.specs import EncoderSpec
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints, rng_for
-from turnprobe.pipelines.asr.claims import claim, disagrees
 from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.experiment import Experiment
 from turnprobe.pipelines.asr.fitting import Trial, in_batches
-from turnprobe.pipelines.asr.saved_models import DESCRIPTION, PROSODY_ENCODER, build_model, load_model, save_model
 from turnprobe.pipelines.compute.trainings import Resources
 from turnprobe.pipelines.console import progress
-from turnprobe.pipelines.encoding.specs import EncoderSpec
-from turnprobe.pipelines.run.files import MODELS, PathLike, as_path, checksum_of
-from turnprobe.pipelines.run.locks import stream_locked, working_in
+from turnprobe.pipelines.encoding.specs import holds_model
+from turnprobe.pipelines.options import PathLike, as_path
+from turnprobe.pipelines.run.files import MODELS
+from turnprobe.pipelines.run.guard import as_options
+from turnprobe.pipelines.run.locks import stream_locked
+from turnprobe.pipelines.run.saved_models import DESCRIPTION, PROSODY_ENCODER, build_model, load_model, save_model
 from turnprobe.pipelines.run.sources import Source
+from turnprobe.pipelines.run.state import CUTS, RunState
+from turnprobe.pipelines.run.trainings_folder import check_trainings, disagrees, training_in
 from turnprobe.recognizers.batches import Batch
 from turnprobe.recognizers.prosody_encoder import DIMS, LESSON, RECIPES, agreement
 from turnprobe.recognizers.training import CHECKPOINT
@@ -37,38 +43,64 @@ _VALIDATION_SHARE = 0.2
 _SOURCES = {LESSON: Source.of_layer(LESSONS, "0")}
 
 
-def prosody_stream(experiment: Experiment, trained_on: PathLike | None) -> tuple[Source, dict[str, float]]:
-    """Train and cache what is missing. Return the stream, and its agreement on the experiment's test speakers."""
-    cache = experiment.cache
-    teacher = replace(
-        experiment, run=Cache.open(as_path(trained_on or cache.run)).require_task(ASR, "film").run.absolute()
-    )
-    for own in (cache, teacher.cache):
-        own.require_finished(LESSONS, "0")
-    identity = {
-        "the cuts of checksum": cache.attributes["cut_checksum"],
-        "--prosody-from the cuts of checksum": teacher.cache.attributes["cut_checksum"],
-        "--preset": experiment.preset,
-        "--epochs": experiment.epochs,
-        "--limit": experiment.limit,
-    }
-    # An experiment sent to --out leaves the run's own prosody encoder alone.
-    is_another = experiment.out != experiment.run and disagrees(experiment.run / MODELS / STREAM, identity)
-    name = STREAM + f"-{checksum_of(identity)}" * bool(is_another)
-    folder = experiment.run / MODELS / name
-    with working_in(experiment.run), stream_locked(experiment.run, name, wait=True):
-        if cache.holds(name) and "agreement" not in cache.settings(name) and not experiment.overwrite:
-            raise UserError(f"{cache.run} already has a stream {name}. Use it with --add, or pass --overwrite.")
-        claim(folder, identity, experiment.overwrite)
-        if not (folder / DESCRIPTION).is_file():
-            tested = set(cache.cuts["speaker"][cache.cuts[SPLIT] == TEST])
-            experiment.run_alone(partial(_train, teacher, tested, folder))
-        spec = EncoderSpec.parse(f"{name}={folder}")
-        is_cached = cache.holds(name) and cache.settings(name).get("encoder") == spec.identity()
-        if not is_cached or cache_writer.forget_damage(cache, name) or not cache.finished_layers(name):
-            experiment.run_alone(partial(_encode, experiment, spec))
-        cache_writer.update_stream(cache, name, {"spec": spec.source})  # The run may have moved.
-    return Source(name, name, "0"), cache.settings(name)["agreement"]
+@dataclass(frozen=True)
+class ProsodyEncoderPlan:
+    experiment: Experiment
+    teacher: Experiment  # of the run that it learns from
+    name: str
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, experiment: Experiment, trained_on: PathLike | None) -> "ProsodyEncoderPlan":
+        """Refuse what cannot be trained, or would take another's place. This changes nothing."""
+        cache = experiment.cache
+        taught_in = Cache.open(as_path(trained_on or cache.run)).require_task(ASR, "film").run.absolute()
+        teacher = replace(experiment, run=taught_in)
+        for lessons in (cache, teacher.cache):
+            lessons.require_finished(LESSONS, "0")
+        _split(teacher, _test_speakers(cache))
+        settings = {
+            "the cuts of checksum": cache.attributes["cut_checksum"],
+            "--prosody-from the cuts of checksum": teacher.cache.attributes["cut_checksum"],
+            **as_options({"preset": experiment.preset, "epochs": experiment.epochs, "limit": experiment.limit}),
+        }
+        name_apart = f"{STREAM}-{checksum_of(settings)}"
+        both_runs = (RunState(cache), RunState(teacher.cache))
+        settings["the audio and speakers of digest"] = digest_of([state.digest(CUTS) for state in both_runs])
+        # An experiment sent to --out leaves the run's own prosody encoder alone.
+        is_another = experiment.out != experiment.run and disagrees(experiment.run / MODELS / STREAM, settings)
+        plan = cls(experiment, teacher, name_apart if is_another else STREAM, settings)
+        if cache.holds(plan.name) and cache.stream(plan.name).kind != Kind.PROSODY_ENCODER and not experiment.overwrite:
+            raise UserError(f"{cache.run} already has a stream {plan.name}. Use it with --add, or pass --overwrite.")
+        check_trainings(plan.folder, settings, experiment.overwrite)
+        return plan
+
+    @property
+    def folder(self) -> Path:
+        return self.experiment.run / MODELS / self.name
+
+    def cached(self) -> tuple[Source, dict[str, float]]:
+        """Train and cache what is missing. Return the stream, and its agreement on the experiment's test speakers."""
+        experiment, cache, name = self.experiment, self.experiment.cache, self.name
+        with stream_locked(experiment.run, name, wait=True):
+            # Other experiments may read it, so it is trained again only for other settings.
+            replaces = experiment.overwrite and disagrees(self.folder, self.settings)
+            with training_in(self.folder, self.settings, replaces) as folder:
+                if not (folder / DESCRIPTION).is_file():
+                    experiment.run_alone(partial(_train, self.teacher, _test_speakers(cache), folder))
+            spec = EncoderSpec.parse(f"{name}={self.folder}")
+            if not _made_by(cache, spec) or cache_writer.find_damage(cache, name) or not cache.finished_layers(name):
+                experiment.run_alone(partial(_encode, experiment, spec))
+            cache_writer.update_stream(cache, name, spec=spec.source)  # The run may have moved.
+        return Source(name, name, "0"), cache.stream(name).agreement or {}
+
+
+def _test_speakers(cache: Cache) -> set[str]:
+    return set(cache.cuts["speaker"][cache.cuts[SPLIT] == TEST])
+
+
+def _made_by(cache: Cache, spec: EncoderSpec) -> bool:
+    return cache.holds(spec.name) and holds_model(spec, cache.stream(spec.name))
 
 
 def _split(teacher: Experiment, tested: set[str]) -> tuple[Ints, Ints]:
@@ -82,8 +114,8 @@ def _split(teacher: Experiment, tested: set[str]) -> tuple[Ints, Ints]:
         )
     stopping = max(round(_VALIDATION_SHARE * len(usable)), 1)
     learning_rows, stopping_rows = (
-        np.sort(rng_for(STREAM).permutation(np.flatnonzero(speakers.isin(own)))[: teacher.limit])
-        for own in (usable[stopping:], usable[:stopping])
+        np.sort(rng_for(STREAM).permutation(np.flatnonzero(speakers.isin(chosen)))[: teacher.limit])
+        for chosen in (usable[stopping:], usable[:stopping])
     )
     return learning_rows, stopping_rows
 
@@ -93,9 +125,9 @@ def _train(teacher: Experiment, tested: set[str], folder: Path, resources: Resou
     model, preset = build_model(PROSODY_ENCODER, {}), RECIPES[teacher.preset].sized_for(len(rows))
     model.calibrate(dataset.sample(rows))
 
-    def pieces(own: list[int]) -> Batch:
-        cuts = [dataset.cut(row)[LESSON] for row in own]
-        rng = rng_for("piece", *own)
+    def pieces(batch_rows: list[int]) -> Batch:
+        cuts = [dataset.cut(row)[LESSON] for row in batch_rows]
+        rng = rng_for("piece", *batch_rows)
         starts = [rng.integers(max(len(cut) - _LONGEST_PIECE, 0) + 1) for cut in cuts]
         return Batch.of([{LESSON: cut[start:][:_LONGEST_PIECE]} for cut, start in zip(cuts, starts, strict=True)])
 
@@ -116,19 +148,19 @@ def _encode(experiment: Experiment, spec: EncoderSpec, resources: Resources) -> 
     cache, dataset = experiment.cache, Dataset((experiment.run,), _SOURCES)
     model = load_model(Path(spec.location))[0].to(resources.device)
     tested = np.flatnonzero(cache.cuts[SPLIT] == TEST)
-    settings: dict[str, Any] = {
-        "encoder": spec.identity(),
-        "spec": spec.source,
-        "revision": None,
-        "requested_precision": "auto",
-        "options": {},
-        "given_options": [],
-        "frame_rates": {"0": _RATE},
-        "agreement": agreement(model.predictions(batch) for _, batch in in_batches(dataset, tested, resources.device)),
-    }
-    if cache.holds(spec.name) and cache.settings(spec.name).get("encoder") == spec.identity():
-        settings["id"] = cache.settings(spec.name)["id"]  # Repairing it changes no frame.
-    cache_writer.create_stream(cache, spec.name, ["0"], settings)
+    stream = Stream(
+        spec.name,
+        Kind.PROSODY_ENCODER,
+        # Repairing it changes no frame.
+        id=cache.stream(spec.name).id if _made_by(cache, spec) else digest_of(cache.id, spec.digest()),
+        layers=["0"],
+        frame_rates={"0": _RATE},
+        spec=spec.source,
+        encoder=spec.identity(),
+        model_digest=spec.digest(),
+        agreement=agreement(model.predictions(batch) for _, batch in in_batches(dataset, tested, resources.device)),
+    )
+    cache_writer.create_stream(cache, stream)
     cache_writer.create_layer(cache, spec.name, "0", DIMS, "float16")
     writer, everything = cache_writer.LayerWriter(cache, spec.name, "0"), np.arange(len(cache.cuts))
     with writer, progress(spec.name, len(everything)) as advance:

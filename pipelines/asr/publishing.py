@@ -1,22 +1,27 @@
 """From finished trials to the result tables, in which each experiment replaces only its own rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from turnprobe.analysis.asr.contrasts import Families, wer_tables
 from turnprobe.analysis.asr.paired import DRAWS
-from turnprobe.analysis.tables import Tables, read_table
+from turnprobe.analysis.tables import Tables
 from turnprobe.extract.cache.layout import ASR
-from turnprobe.extract.whole_files import replacing
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.pipelines.asr.experiment import Experiment
-from turnprobe.pipelines.asr.saved_models import DESCRIPTION
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.reporting import write_report
-from turnprobe.pipelines.run import files as run_folder
-from turnprobe.pipelines.run.files import HYPOTHESES, MANIFEST, read_json
+from turnprobe.pipelines.run.experiment_results import SUMMARY, experiment_key, experiment_store, publish_experiments
+from turnprobe.pipelines.run.files import output_files, read_json
 from turnprobe.pipelines.run.locks import locked, working_in
+from turnprobe.pipelines.run.manifest import versions
+from turnprobe.pipelines.run.ownership import OwnFiles
+from turnprobe.pipelines.run.saved_models import DESCRIPTION
+from turnprobe.pipelines.run.state import RunState
+from turnprobe.pipelines.run.store import Store
 
 if TYPE_CHECKING:
     from turnprobe.pipelines.asr.fitting import Trial
@@ -44,36 +49,32 @@ def score_trials(experiment: Experiment, trials: Sequence["Trial"], families: Fa
     return tables | {"hypotheses": hypotheses, "trainings": pd.DataFrame(trainings)}
 
 
-def publish(experiment: Experiment, tables: Mapping[str, pd.DataFrame], **described: object) -> Tables:
+@contextmanager
+def results_of(experiment: Experiment) -> Iterator[tuple[RunState, Store]]:
+    """Give the run as it is now, and the store that the experiments of one folder share."""
+    with working_in(experiment.out), locked(experiment.out, "probe", "writing results", wait=True):
+        state = RunState(Cache.open(experiment.run))
+        yield state, experiment_store(experiment.out, state)
+
+
+def publish(
+    experiment: Experiment, made_from: dict[str, str], tables: Mapping[str, pd.DataFrame], **described: object
+) -> Tables:
     """Write the tables and the report. Return the tables, each row led by the experiment's name."""
-    out, name = experiment.out, experiment.name
-    named = {key: table.assign(experiment=name)[["experiment", *table]] for key, table in tables.items()}
-    paths = run_folder.table_paths(out, ASR)
-    with working_in(out), locked(out, "results", "writing results", wait=True):
-        for key, path in paths.items():
-            if (table := _merged(read_table(path) if path.is_file() else None, named.get(key), name)) is not None:
-                run_folder.write_csv(path, table)
-            else:
-                path.unlink(missing_ok=True)
-        held = pd.read_parquet(out / HYPOTHESES) if (out / HYPOTHESES).is_file() else None
-        if (table := _merged(held, named["hypotheses"], name)) is not None:
-            with replacing(out / HYPOTHESES) as scratch:
-                table.to_parquet(scratch, index=False)
-        versions = run_folder.versions("torch", "numpy", "scipy")
-        entry = experiment.summary() | {"bootstrap_draws": DRAWS, "versions": versions} | described
-        run_folder.record_cache(experiment.cache, out)
-        run_folder.update_manifest(out, asr=read_json(out / MANIFEST).get("asr", {}) | {name: entry})
-        write_report(out)
-    return named
+    summary = experiment.summary() | {"bootstrap_draws": DRAWS, "versions": versions("torch", "numpy", "scipy")}
+    contents: dict[str, Any] = {name: table for name, table in tables.items() if len(table)}
+    with results_of(experiment) as (state, store):
+        store.save(
+            experiment_key(experiment.name, list(made_from)), contents | {SUMMARY: summary | described}, made_from
+        )
+        if experiment.overwrite:
+            OwnFiles(experiment.out).take_over(output_files(ASR))
+        publish_experiments(experiment.out, state, store)
+        write_report(experiment.out)
+    return {name: table.assign(experiment=experiment.name)[["experiment", *table]] for name, table in tables.items()}
 
 
 def joined(published: Iterable[Tables]) -> Tables:
-    parts = list(published)
-    names = dict.fromkeys(name for own in parts for name in own)
-    return {name: pd.concat([own[name] for own in parts if name in own], ignore_index=True) for name in names}
-
-
-def _merged(held: pd.DataFrame | None, new: pd.DataFrame | None, experiment: str) -> pd.DataFrame | None:
-    others = None if held is None else held[held["experiment"] != experiment]
-    parts = [part for part in (others, new) if part is not None and len(part)]
-    return pd.concat(parts).sort_values("experiment", kind="stable") if parts else None
+    several = list(published)
+    names = dict.fromkeys(name for tables in several for name in tables)
+    return {name: pd.concat([one[name] for one in several if name in one], ignore_index=True) for name in names}

@@ -93,6 +93,8 @@ def _transcripts(path: Path) -> list[tuple[str, str, str]]:
         return [(name, "".join(text), source) for source, (name, *text) in lines]
     headings, rows = read_rows(path, needed="text") or ([], [])
     columns = our_columns(headings)
-    if not (key := next((own for own in headings if plain_name(own) in _CUT_HEADINGS), columns.get("audio"))):
+    if not (
+        key := next((heading for heading in headings if plain_name(heading) in _CUT_HEADINGS), columns.get("audio"))
+    ):
         raise UserError(f"{path} has no header with the columns cut and text. Add one.")
     return [(row[key], row[columns["text"]], row[SOURCE]) for row in rows]

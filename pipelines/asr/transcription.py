@@ -15,14 +15,13 @@ from turnprobe.extract.encoders.live import LiveLayer, LiveReader
 from turnprobe.extract.encoders.precision import choose_device
 from turnprobe.extract.encoders.protocol import Encoder, Options
 from turnprobe.extract.encoders.runner import Storage
+from turnprobe.extract.encoders.specs import EncoderSpec
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Floats
 from turnprobe.extract.quiet_pieces import quiet_pieces
-from turnprobe.pipelines.asr.saved_models import DESCRIPTION, OWN_ENCODERS, PROSODY_ENCODER, kind_in, load_model
-from turnprobe.pipelines.encoding.encoders import reload_encoder
-from turnprobe.pipelines.encoding.specs import EncoderSpec
-from turnprobe.pipelines.options import job_count
-from turnprobe.pipelines.run.files import PathLike, as_path, one_or_more
+from turnprobe.pipelines.encoding.specs import load_spec, reload_encoder
+from turnprobe.pipelines.options import PathLike, as_path, command, job_count, one_or_more
+from turnprobe.pipelines.run.saved_models import DESCRIPTION, OWN_ENCODERS, PROSODY_ENCODER, kind_in, load_model
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.recognizers.batches import Batch, Inputs
 from turnprobe.recognizers.ctc import Hypothesis
@@ -31,6 +30,7 @@ InputsFrom = Callable[[Floats, int], Inputs]  # one channel and its rate
 OpenReader = Callable[[list[LiveLayer], Callable[[Stream], Encoder]], LiveReader]
 
 
+@command()
 def transcribe(
     model: PathLike,
     audio: PathLike | Iterable[PathLike],
@@ -86,7 +86,7 @@ def _load(model: PathLike, open_reader: OpenReader) -> tuple[Any, InputsFrom]:
     sources = {name: Source(**saved) for name, saved in described["inputs"].items()}
     streams = {name: _saved_stream(folder, name, settings) for name, settings in described["streams"].items()}
     layers = [LiveLayer(streams[source.stream], source.layer) for source in sources.values()]
-    reader = open_reader(layers, lambda stream: reload_encoder(stream.name, stream.attributes()))
+    reader = open_reader(layers, reload_encoder)
 
     def inputs_from(native: Floats, rate: int) -> Inputs:
         frames = dict(zip(sources, reader.read(native, rate, len(native) / rate), strict=True))
@@ -109,7 +109,7 @@ def _load_transformers(spec: EncoderSpec, open_reader: OpenReader) -> tuple[Any,
     recognizer = TunedEncoder(spec.source).eval()
     if not recognizer.has_own_head:
         raise UserError(f"{spec.source} has no CTC head. Give it one with `turnprobe finetune`.")
-    encoder = spec.load(Options({}))[0]
+    encoder = load_spec(spec, Options({}))[0]
     reader = open_reader([LiveLayer(Stream(spec.name, Kind.ENCODER), encoder.layers[-1])], lambda _: encoder)
 
     def inputs_from(native: Floats, rate: int) -> Inputs:

@@ -31,9 +31,12 @@ class Variant:
         if self.words_only:
             return WORDS_ONLY
         parts = [f"no_{switch}" for switch in SWITCHES if not getattr(self, switch)]
-        parts += [f"rare_{self.kept_percent}"] * (self.kept_percent < 100)
-        parts += [f"scaffold_{self.scaffold_tag[1:-1]}"] if self.scaffold_tag else []
-        parts += [f"voices_{self.voices}"] * bool(self.voices)
+        if self.kept_percent < 100:
+            parts.append(f"rare_{self.kept_percent}")
+        if self.scaffold_tag:
+            parts.append(f"scaffold_{self.scaffold_tag[1:-1]}")
+        if self.voices:
+            parts.append(f"voices_{self.voices}")
         return "+".join(parts) or FULL
 
     @property

@@ -168,8 +168,8 @@ def transcribe(
     """Print the words, and any tags, of new audio. With several files or channels, each line starts with its own."""
     table = pipelines.transcribe(**given_only(locals()))
     for row in table.itertuples():
-        source = f"{row.audio}{f':{row.channel}' * bool(table['channel'].any())}\t" * (len(table) > 1)
-        print(source + row.text)
+        source = f"{row.audio}:{row.channel}" if table["channel"].any() else row.audio
+        print(f"{source}\t{row.text}" if len(table) > 1 else row.text)
 
 
 def add_commands(app: typer.Typer) -> None:

@@ -27,6 +27,7 @@ from turnprobe.pipelines.cli.options import (
     MovedCorpus,
     Out,
     Overwrite,
+    OverwriteFile,
     PitchCeiling,
     PitchFloor,
     RunArgument,
@@ -43,6 +44,7 @@ from turnprobe.pipelines.cli.options import (
     given_only,
     option,
 )
+from turnprobe.pipelines.compute.memory import LIBRARY_BYTES, require_address_space
 
 _INTERRUPTED = 130
 
@@ -92,7 +94,7 @@ def cuts(
     backchannel: Backchannel = None,
     backchannel_pause: BackchannelPause = None,
     skip_errors: SkipErrors = False,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFile = False,
     jobs: Jobs = None,
 ) -> None:
     """List what extract would take, as CSV. Loads no encoder."""
@@ -188,6 +190,7 @@ def probe(
     ] = None,
     given: Annotated[list[str] | None, option("What both inputs get, such as prosody/vad.", metavar="STREAM")] = None,
     by: Annotated[list[str] | None, option("Also give the curve for each value of this.", metavar="COLUMN")] = None,
+    metadata: MetadataFile = None,
     protocol: Annotated[str | None, option("Default: strict.", metavar="strict|paper")] = None,
     seed: Annotated[int | None, option("Seeds splits, shifts and draws. Default: 0.")] = None,
     out: Out = None,
@@ -204,9 +207,9 @@ def probe(
 
 
 @app.command()
-def endpoint(run: RunArgument, out: Out = None, jobs: Jobs = None) -> None:
+def endpoint(run: RunArgument, out: Out = None, overwrite: Overwrite = False, jobs: Jobs = None) -> None:
     """Score detectors as a voice agent would use them, latency against false cut-offs, and save the best."""
-    tables = pipelines.endpoint(run, out=out, jobs=jobs)
+    tables = pipelines.endpoint(run, out=out, overwrite=overwrite, jobs=jobs)
     from turnprobe.pipelines.cli import printing
 
     printing.print_endpointing(tables)
@@ -221,6 +224,7 @@ def detect(
     channel: Annotated[int | None, option("Counted from 0. Default: each in turn.")] = None,
     latency: Annotated[float | None, option("The mean latency to allow, in ms. Default: 600.")] = None,
     device: Device = None,
+    overwrite: OverwriteFile = False,
 ) -> None:
     """Find turn ends in new audio, with no look at the future."""
     table = pipelines.detect(**given_only(locals()))
@@ -263,6 +267,7 @@ def prosody(
     channel: Annotated[int | None, option("Counted from 0. Default: 0.")] = None,
     pitch_floor: PitchFloor = None,
     pitch_ceiling: PitchCeiling = None,
+    overwrite: OverwriteFile = False,
 ) -> None:
     """Compute time, f0_hz and the 41 causal prosody features, 100 rows a second."""
     table = pipelines.prosody(**given_only(locals()))
@@ -278,7 +283,7 @@ def export(
     file: Hdf5Argument,
     stream: Annotated[str, option("The stream to write.", metavar="NAME")],
     layers: Layers = None,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFile = False,
 ) -> None:
     """Write a cached stream to HDF5."""
     pipelines.export_stream(**locals())
@@ -302,6 +307,7 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     atexit.register(gc.freeze)  # Python's last sweep of torch's objects would take most of a second.
     try:
+        require_address_space(LIBRARY_BYTES)
         app()
     except SystemExit as ending:
         if ending.code == _INTERRUPTED:

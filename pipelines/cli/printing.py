@@ -5,10 +5,13 @@ from pathlib import Path
 import pandas as pd
 
 from turnprobe.analysis.report.summaries import Summary, curve_summary, endpoint_summary, group_summaries
-from turnprobe.analysis.tables import Results, read_table
+from turnprobe.analysis.tables import Results, csv_text, read_table
+from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.cache.reading import Cache
+from turnprobe.pipelines.console import size_text
+from turnprobe.pipelines.options import as_path
 from turnprobe.pipelines.run.audit import Audit
-from turnprobe.pipelines.run.files import MANIFEST, REPORT, as_path, csv_text, read_json, size_text, table_paths
+from turnprobe.pipelines.run.files import MANIFEST, REPORT, read_json, table_files
 
 
 def print_csv(table: pd.DataFrame) -> None:
@@ -32,9 +35,9 @@ def _print_summary(summary: Summary) -> None:
 
 
 def print_lookahead(table: pd.DataFrame) -> None:
-    for encoder, own in table.groupby("encoder", sort=False):
-        reaches = own["value"].map(lambda value: f"{value:.0f}")
-        by_layer = ", ".join(f"{layer}: {reach}" for layer, reach in zip(own["layer"], reaches, strict=True))
+    for encoder, layers in table.groupby("encoder", sort=False):
+        reaches = layers["value"].map(lambda value: f"{value:.0f}")
+        by_layer = ", ".join(f"{layer}: {reach}" for layer, reach in zip(layers["layer"], reaches, strict=True))
         print(f"Look-ahead of {encoder}, in ms: {reaches.iloc[0] if reaches.nunique() == 1 else by_layer}")
 
 
@@ -46,7 +49,8 @@ def print_endpointing(tables: dict[str, pd.DataFrame]) -> None:
 def print_experiments(folder: Path, *experiments: str) -> None:
     from turnprobe.analysis.asr import summaries as asr_summaries
 
-    tables = {name: read_table(path) for name, path in table_paths(as_path(folder)).items() if path.is_file()}
+    paths = {name: as_path(folder) / file for name, file in table_files(ASR).items()}
+    tables = {name: read_table(path) for name, path in paths.items() if path.is_file()}
     results = Results(tables, read_json(as_path(folder) / MANIFEST))
     for experiment in experiments:
         for summary in asr_summaries.tables(results, experiment):
@@ -69,7 +73,7 @@ def print_info(run: Path, layers: pd.DataFrame) -> None:
     if len(layers):
         sizes = layers["bytes"].fillna(0).map(size_text)
         print(layers.assign(bytes=sizes).rename(columns={"bytes": "size"}).to_string(index=False))
-    results = [name for name, path in table_paths(cache.run).items() if path.is_file()]
+    results = [name for name, file in table_files(cache.task).items() if (cache.run / file).is_file()]
     audited = ", ".join(audit.record["streams"]) if (audit := Audit.open(cache)) else ""
     print(f"\nCache: {size_text(layers['bytes'].sum())}. Audited: {audited or 'nothing'}.")
     print(f"Results: {', '.join(results) or 'none yet'}.")

@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from turnprobe.extract.errors import UserError
+from turnprobe.extract.errors import StoppedError, UserError
 from turnprobe.pipelines.console import say
 
 LOCAL = "local"
@@ -49,15 +49,15 @@ def connected(address: str, run: Path, workers: int, threads: int) -> Iterator[A
                 _require_ready(client, run)  # One that joined since may be the real cause.
                 raise
         except KilledWorker as error:
-            raise UserError(f"Several workers died on one task, as when they lack memory. {_KEPT}") from error
+            raise StoppedError(f"Several workers died on one task, as when they lack memory. {_KEPT}") from error
         except (CommClosedError, CancelledError) as error:
-            raise UserError(f"The Dask scheduler at {address} went away. {_KEPT}") from error
+            raise StoppedError(f"The Dask scheduler at {address} went away. {_KEPT}") from error
 
 
 def _require_ready(client: Any, run: Path) -> None:
     # An inner function is sent whole, so it runs without turnprobe. Any task of ours would end such a worker.
     def look(folder: Path) -> tuple[list[str], bool]:
-        return [own.version for own in metadata.distributions(name="turnprobe")], folder.is_dir()
+        return [found.version for found in metadata.distributions(name="turnprobe")], folder.is_dir()
 
     ours = metadata.version("turnprobe")
     for worker, (versions, sees_run) in client.run(look, run.absolute(), on_error="ignore").items():
@@ -70,17 +70,15 @@ def _require_ready(client: Any, run: Path) -> None:
 
 def next_finished(client: Any, futures: Collection[Any]) -> set[Any]:
     """Wait for some of these. Dask gives a lost worker's task to another, as long as there is one."""
+    from distributed import wait
+
     last_seen = time.monotonic()
-    while not (done := {future for future in futures if future.done()}):
-        time.sleep(0.02)
-        if time.monotonic() - last_seen > 1:
-            done_waiting = time.monotonic() - last_seen > _LONGEST_WITHOUT_WORKERS_SECONDS
-            if client.status != "running":
-                raise CancelledError
-            if client.nthreads():
-                last_seen = time.monotonic()
-            elif done_waiting:
-                raise UserError(f"The cluster has had no worker for {_LONGEST_WITHOUT_WORKERS_SECONDS} s. {_KEPT}")
-            else:
-                time.sleep(1)
-    return done
+    while True:
+        with suppress(TimeoutError), client.as_current():
+            return wait(list(futures), timeout=1, return_when="FIRST_COMPLETED").done
+        if client.status != "running":
+            raise CancelledError
+        if client.nthreads():
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > _LONGEST_WITHOUT_WORKERS_SECONDS:
+            raise StoppedError(f"The cluster has had no worker for {_LONGEST_WITHOUT_WORKERS_SECONDS} s. {_KEPT}")

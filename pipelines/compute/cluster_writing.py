@@ -1,4 +1,4 @@
-"""Filling a cache on a Dask cluster. Each worker has a GPU and shards of its own; only the command marks them done."""
+"""Writing a cache on a Dask cluster. Each worker has a GPU and shards of its own; only the command marks them done."""
 
 import multiprocessing
 import threading
@@ -11,86 +11,102 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from turnprobe.extract.audio import Audio
-from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.cache.reading import Cache
-from turnprobe.extract.errors import UserError
-from turnprobe.extract.parallel import no_progress
+from turnprobe.extract.cache.writer import mark_done
+from turnprobe.extract.errors import StoppedError, UserError
+from turnprobe.extract.writing import (
+    GROUP_CUTS,
+    ChosenPrecision,
+    EncoderWork,
+    StreamWriter,
+    WritePlan,
+    Written,
+    needed_rows,
+)
 from turnprobe.pipelines.compute.cluster import next_finished
-from turnprobe.pipelines.encoding.encoders import reload_encoder
-from turnprobe.pipelines.encoding.filling import GROUP_CUTS, ChosenPrecision, Filler, Task
-from turnprobe.pipelines.run.audio import AudioOf
+from turnprobe.pipelines.console import progress
+from turnprobe.pipelines.encoding.specs import reload_encoder
 
 if TYPE_CHECKING:
     from turnprobe.extract.encoders.protocol import Encoder
     from turnprobe.extract.encoders.runner import Runner
 
-Written = dict[tuple[str, str], list[int]]
+# A share also encodes the cuts that complete its last shard, so it should be many shards long.
+_MOST_CUTS_A_SHARE = 2048
 
-# A part also encodes the cuts that complete its last shard, so it should be many shards long.
-_MOST_CUTS_A_PART = 2048
-
-# Whatever its threads, a worker runs one part at a time, on all of them, and keeps its model from part to part.
+# Whatever its threads, a worker writes one share at a time, on all of them, and keeps its model from one to the next.
 _one_at_a_time = threading.Lock()
 _runners: dict[str, "Runner"] = {}
 
 
 @dataclass(frozen=True)
-class _Part:
+class _Share:
+    """What one worker does of a plan: the shards that begin in `rows`."""
+
     run: Path
     audio: dict[str, Audio]  # by cut
     base: tuple[str, ...]
-    task: Task | None
-    settled: ChosenPrecision | None
+    work: EncoderWork | None
+    chosen: ChosenPrecision | None
     rows: range
 
+    @classmethod
+    def of(cls, plan: WritePlan, chosen: ChosenPrecision | None, rows: range, heard: Iterable[int]) -> "_Share":
+        audio = {plan.cuts[row]["cut"]: plan.audio_of(plan.cuts[row]).absolute() for row in heard}
+        return cls(plan.cache.run.absolute(), audio, tuple(plan.base), plan.work, chosen, rows)
 
-class ClusterFiller(Filler):
-    def __init__(self, client: Any, cache: Cache, audio_of: AudioOf, base: Collection[str]) -> None:
-        super().__init__(cache, audio_of, 1, base)
+    def plan(self) -> WritePlan:
+        return WritePlan(Cache.open(self.run), lambda cut: self.audio[cut["cut"]], self.base, self.work)
+
+
+class ClusterWriter:
+    """Carries out plans as `StreamWriter` does, on a cluster's workers."""
+
+    def __init__(self, client: Any) -> None:
         self._client = client
-        self._settled: ChosenPrecision | None = None
-        self._seats: dict[str, int] = {}  # by worker, its number on its host
+        self._numbers: dict[str, int] = {}  # by worker
 
-    @contextmanager
-    def running(self, task: Task, encoder: "Encoder") -> Iterator[ChosenPrecision]:
+    def write_base(self, plan: WritePlan) -> None:
+        self._write(plan, None)
+
+    def write_encoder(self, plan: WritePlan, encoder: "Encoder", begin: Callable[[ChosenPrecision], object]) -> None:
         """One worker chooses the precision for all."""
-        self.task = task
-        (settled,) = self._spread(_settle, [self._part(range(0), self.first_rows())])
-        self._settled = settled
-        yield settled
-        self.task = self._settled = None
+        (chosen,) = self._hand_out(_choose_precision, [_Share.of(plan, None, range(0), plan.checked_rows())])
+        begin(chosen)
+        self._write(plan, chosen)
         self._client.run(_drop_runners, on_error="ignore")
 
-    def fill_rows(self, rows: range, marks: bool = True) -> Written:
-        workers = max(len(self._client.nthreads()), 1)
-        count = workers * -(-len(rows) // (workers * _MOST_CUTS_A_PART))
-        edges = {GROUP_CUTS * round(len(rows) * number / count / GROUP_CUTS) for number in range(count)}
-        parts = []
-        for own in (rows[first:last] for first, last in pairwise(sorted({*edges, len(rows)})) if first < len(rows)):
-            if groups := self.groups(self.needed_cuts(*self.writers(own))):
-                parts.append(self._part(own, (row for group in groups for row in group)))
-        with self.counting(sum(len(part.rows) for part in parts)) as advance:
-            for cuts, written in self._spread(_fill_part, parts):
+    def _write(self, plan: WritePlan, chosen: ChosenPrecision | None) -> None:
+        workers, cuts = max(len(self._client.nthreads()), 1), len(plan.cuts)
+        count = workers * -(-cuts // (workers * _MOST_CUTS_A_SHARE))
+        starts = {GROUP_CUTS * round(cuts * number / count / GROUP_CUTS) for number in range(count)}
+        shares = []
+        for first, last in pairwise(sorted({min(start, cuts) for start in starts} | {cuts})):
+            if groups := plan.groups(needed_rows(*plan.writers(range(first, last)))):
+                shares.append(_Share.of(plan, chosen, range(first, last), (row for group in groups for row in group)))
+        with progress(plan.title, sum(len(share.rows) for share in shares)) as advance:
+            for finished, written in self._hand_out(_write_share, shares):
                 for (stream, layer), shards in written.items():
-                    cache_writer.mark_done(self.cache, stream, layer, shards)
-                advance(cuts)
-        return {}
+                    mark_done(plan.cache, stream, layer, shards)
+                advance(finished)
 
-    def _part(self, rows: range, heard: Iterable[int]) -> _Part:
-        audio = {self.cuts[row]["cut"]: self.audio_of(self.cuts[row]).absolute() for row in heard}
-        return _Part(self.cache.run.absolute(), audio, tuple(self.base), self.task, self._settled, rows)
+    def _hand_out(self, work: Callable[[_Share, int], Any], shares: list[_Share]) -> Iterator[Any]:
+        """Keep each worker busy with one share, and take up workers that join.
 
-    def _spread(self, work: Callable[[_Part, int], Any], parts: list[_Part]) -> Iterator[Any]:
-        """Keep each worker busy with one part, and take up workers that join. After a failure, start no more."""
-        waiting, failed = parts[::-1], None
+        After a failure, this begins no more but waits for the others. Dask cannot stop a task that has begun, and
+        one left running would go on writing shards.
+        """
+        waiting, failed = shares[::-1], None
         running: dict[Any, str] = {}
         while running or waiting:
             workers = sorted(self._client.nthreads())
-            free = [own for own in workers if own not in running.values()] or [""] * (not running)
+            free = [worker for worker in workers if worker not in running.values()]
+            if not free and not running:
+                free = [""]  # whichever joins next
             for worker in free[: len(waiting)]:
                 where = {"workers": [worker], "allow_other_workers": True} if worker else {}
-                seat = self._seat(worker, workers)
-                running[self._client.submit(work, waiting.pop(), seat, pure=False, **where)] = worker
+                number = self.number_on_host(worker, workers)
+                running[self._client.submit(work, waiting.pop(), number, pure=False, **where)] = worker
             for future in next_finished(self._client, running):
                 del running[future]
                 if future.status in ("error", "cancelled"):
@@ -101,23 +117,26 @@ class ClusterFiller(Filler):
             if failed:
                 failed.result()
         except UserError as error:  # The command has already read the audio and the model for itself.
-            raise UserError(f"On a worker: {error}") from error
+            raise StoppedError(f"On a worker: {error}") from error
 
-    def _seat(self, worker: str, workers: list[str]) -> int:
-        if worker not in self._seats:
-            beside = {self._seats.get(own) for own in workers if urlsplit(own).hostname == urlsplit(worker).hostname}
-            self._seats[worker] = min(set(range(len(workers) + 1)) - beside)
-        return self._seats[worker]
-
-
-def _settle(part: _Part, seat: int) -> ChosenPrecision:
-    with _at_work(part, seat) as filler:
-        return filler.settle()
+    def number_on_host(self, worker: str, workers: Collection[str]) -> int:
+        """Number the workers of each host from 0, so that each takes a GPU of its own."""
+        if worker not in self._numbers:
+            host = urlsplit(worker).hostname
+            taken = {self._numbers.get(other) for other in workers if urlsplit(other).hostname == host}
+            self._numbers[worker] = min(set(range(len(workers) + 1)) - taken)
+        return self._numbers[worker]
 
 
-def _fill_part(part: _Part, seat: int) -> tuple[int, Written]:
-    with _at_work(part, seat) as filler:
-        return len(part.rows), filler.fill_rows(part.rows, marks=False)
+def _choose_precision(share: _Share, number_on_host: int) -> ChosenPrecision:
+    with _at_work(share, number_on_host) as (_, runner):
+        assert runner
+        return share.plan().choose_precision(runner)
+
+
+def _write_share(share: _Share, number_on_host: int) -> tuple[int, Written]:
+    with _at_work(share, number_on_host) as (cores, runner):
+        return len(share.rows), StreamWriter(cores).write_rows(share.plan(), share.rows, runner, marks=False)
 
 
 def _drop_runners() -> None:
@@ -125,31 +144,30 @@ def _drop_runners() -> None:
 
 
 @contextmanager
-def _at_work(part: _Part, seat: int) -> Iterator[Filler]:
+def _at_work(share: _Share, number_on_host: int) -> Iterator[tuple[int, "Runner | None"]]:
+    """Give the worker's cores, and its runner if the share has an encoder."""
     from distributed import get_worker
 
     # Dask's nanny makes its worker a daemon, which may not start the processes that Praat needs.
     multiprocessing.current_process().daemon = False
     with _one_at_a_time:
         cores = get_worker().state.nthreads
-        filler = Filler(Cache.open(part.run), lambda cut: part.audio[cut["cut"]], cores, part.base)
-        filler.progress = no_progress
-        if part.task is None:
-            yield filler
+        if share.work is None:
+            yield cores, None
             return
-        runner = _runner(part.task, seat, cores)
-        if part.settled:
-            runner.use(part.settled.precision)
-        with filler.using(part.task, runner):
-            yield filler
+        runner = _runner(share.work, number_on_host, cores)
+        if share.chosen:
+            runner.use(share.chosen.precision)
+        with runner:
+            yield cores, runner
 
 
-def _runner(task: Task, seat: int, cores: int) -> "Runner":
+def _runner(work: EncoderWork, number_on_host: int, cores: int) -> "Runner":
     import torch
 
-    if (key := repr(task)) not in _runners:
+    if (key := repr(work)) not in _runners:
         _drop_runners()
-        if task.device in (None, "auto", "cuda") and torch.cuda.is_available():
-            task = replace(task, device=f"cuda:{seat % torch.cuda.device_count()}")
-        _runners[key] = task.runner(reload_encoder(task.stream, task.settings), cores)
+        if work.device in (None, "auto", "cuda") and torch.cuda.is_available():
+            work = replace(work, device=f"cuda:{number_on_host % torch.cuda.device_count()}")
+        _runners[key] = work.runner(reload_encoder(work.stream), cores)
     return _runners[key]

@@ -1,14 +1,11 @@
 """Where trainings run: one after another on a GPU, and side by side on a CPU, which beats sharing each product."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from loky import ProcessPoolExecutor
-
-from turnprobe.extract.parallel import follow_parent, no_progress
+from turnprobe.extract.parallel import no_progress, process_pool
 from turnprobe.pipelines.console import progress
 
 if TYPE_CHECKING:
@@ -27,15 +24,17 @@ class Resources:
     alone: bool  # Then the terminal's progress bar is its own.
 
 
-Task = Callable[[Resources], None]
+TrainingTask = Callable[[Resources], None]
 
 
 def fields_only(instance: Any) -> tuple[type, tuple[Any, ...]]:
     """A dataclass's `__reduce__`, which sends workers its paths and settings, and never what it has read."""
-    return type(instance), tuple(getattr(instance, own.name) for own in fields(instance))
+    return type(instance), tuple(getattr(instance, entry.name) for entry in fields(instance))
 
 
-def run_tasks(title: str, tasks: Sequence[Task], planned: int, frames: int, device: str | None, cores: int) -> None:
+def run_tasks(
+    title: str, tasks: Sequence[TrainingTask], planned: int, frames: int, device: str | None, cores: int
+) -> None:
     """Run what is left of `planned` tasks, which see `frames` in all.
 
     Threads follow the plan and not what is left, so that a resumed command rounds as an undisturbed one.
@@ -53,7 +52,7 @@ def run_tasks(title: str, tasks: Sequence[Task], planned: int, frames: int, devi
                 _run(task, Resources(chosen, alone=True), cores)
                 advance(1)
             return
-        pool = ProcessPoolExecutor(min(processes, len(tasks)), initializer=follow_parent, initargs=(os.getpid(),))
+        pool = process_pool(min(processes, len(tasks)), one_thread_each=False)
         try:
             futures = [pool.submit(_run, task, Resources(chosen, alone=False), cores // processes) for task in tasks]
             for future in as_completed(futures):
@@ -65,7 +64,7 @@ def run_tasks(title: str, tasks: Sequence[Task], planned: int, frames: int, devi
         pool.shutdown()
 
 
-def _run(task: Task, resources: Resources, threads: int) -> None:
+def _run(task: TrainingTask, resources: Resources, threads: int) -> None:
     import torch
 
     from turnprobe.extract.encoders.precision import memory_explained

@@ -1,24 +1,36 @@
-"""Finding the audio that a run was extracted from."""
+"""Finding the audio that a run was extracted from, and knowing it from any other."""
 
 import hashlib
-from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
 
-from turnprobe.extract.audio import Audio, file_signature
+from turnprobe.extract.audio import Audio
 from turnprobe.extract.augment.splicing import spliced_path
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.corpus.audio_index import ReadSettings
 from turnprobe.extract.corpus.model import Corpus, Findings
 from turnprobe.extract.corpus.reading import read_corpus
-from turnprobe.extract.errors import UserError
-from turnprobe.pipelines.run.files import PathLike, as_path
+from turnprobe.extract.digests import FileDigests, digest_of, file_signature
+from turnprobe.extract.errors import DamagedCacheError, UserError
+from turnprobe.extract.writing import AudioOf, audio_gives_cached_fbank
+from turnprobe.pipelines.options import PathLike, as_path
+from turnprobe.pipelines.run.files import read_note, write_json
+from turnprobe.pipelines.run.locks import locked
 from turnprobe.pipelines.run.spliced import SPLICED, is_spliced
 
-AudioOf = Callable[[Mapping[Any, Any]], Audio]  # from a row of the cuts
+_DIGESTS = ".digests.json"
+
+
+def remembered_digests(run: Path) -> FileDigests:
+    return FileDigests(read_note(run / _DIGESTS))
+
+
+def remember_digests(run: Path, digests: FileDigests) -> None:
+    with locked(run, "digests", "recording digests", wait=True):
+        write_json(run / _DIGESTS, read_note(run / _DIGESTS) | digests.remembered)
 
 
 def corpus_checksum(corpus: Corpus) -> str:
-    """Identify a corpus by its contents, wherever it lies."""
+    """Identify a corpus by its annotations and a sample of its audio, wherever it lies."""
     digest = hashlib.sha256()
     for recording in corpus.recordings:
         segments = [(s.speaker, s.start, s.end, s.channel, s.text) for s in recording.segments]
@@ -26,6 +38,21 @@ def corpus_checksum(corpus: Corpus) -> str:
         digest.update(repr((recording.name, files, segments, recording.regions, recording.given)).encode())
     digest.update("".join(corpus.splits.values()).encode())
     return digest.hexdigest()[:16]
+
+
+def audio_digest(corpus: Corpus, digests: FileDigests) -> str:
+    return digest_of(digests.of(path for recording in corpus.recordings for path in recording.audio.paths))
+
+
+def is_audio_of(cache: Cache, corpus: Corpus, digests: FileDigests) -> bool:
+    """Compare every byte. A cache that records no digest is asked for its fbank, if it has all of that."""
+    if "audio_digest" in cache.attributes:
+        return cache.attributes["audio_digest"] == audio_digest(corpus, digests)
+    try:
+        can_tell = not is_spliced(cache) and cache.holds("fbank") and cache.is_finished("fbank", "0")
+        return not can_tell or audio_gives_cached_fbank(cache, audio_of(cache, corpus))
+    except DamagedCacheError:
+        return True
 
 
 def audio_of(cache: Cache, corpus: Corpus | None = None, moved_to: PathLike | None = None) -> AudioOf:
@@ -42,7 +69,8 @@ def _same_corpus(cache: Cache, moved_to: PathLike | None) -> Corpus:
         raise UserError(f"This needs the audio, and {path} is gone. Say where the corpus is now with --audio-root.")
     findings = Findings(skip_errors=bool(cache.attributes["corpus"]["skipped"]))
     corpus = read_corpus(path, findings, ReadSettings(**cache.attributes.get("reading", {})))
-    if corpus_checksum(corpus) != cache.attributes["corpus_checksum"]:
+    is_same = corpus_checksum(corpus) == cache.attributes["corpus_checksum"]
+    if not is_same or not is_audio_of(cache, corpus, remembered_digests(cache.run)):
         raise UserError(
             f"{path} is not the corpus that {cache.run} was extracted from, or it has changed since. "
             "Give that one with --audio-root."

@@ -43,9 +43,10 @@ class Source:
             return cls(f"prosody/{part}", "prosody", "0", columns)
         stream, _, layer = text.partition(":")
         stream = stream_named(stream)
-        if layer or len(cache.settings(stream)["layers"]) > 1:
+        layers = cache.stream(stream).layers
+        if layer or len(layers) > 1:
             return cls.of_layer(stream, layer or "".join(cache.layers(stream)[-1:]))
-        return cls(stream, stream, cache.settings(stream)["layers"][0])
+        return cls(stream, stream, layers[0])
 
     def read(self, cache: Cache) -> Floats:
         return self.picked(cache.read_layer(self.stream, self.layer))

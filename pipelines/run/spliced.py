@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from turnprobe.extract.audio import file_signature
 from turnprobe.extract.augment import splicing
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.corpus.audio_index import ReadSettings
@@ -17,11 +16,11 @@ from turnprobe.extract.corpus.model import Corpus, Cut, Findings
 from turnprobe.extract.corpus.partition import SPLITS
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.corpus.tags import tag_for
+from turnprobe.extract.digests import FileDigests, checksum_of, digest_of, file_signature
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.console import progress, say
 from turnprobe.pipelines.options import Names, listed
-from turnprobe.pipelines.run.files import checksum_of
 
 SPLICED, EVENTS_FILE = "spliced", "events.parquet"
 
@@ -57,6 +56,9 @@ class Events:
         contents = [(sound.name, sound.tag, sound.speaker, file_signature(sound.audio.path)) for sound in self.sounds]
         return f"of checksum {checksum_of((contents, self.shares))}"
 
+    def digest(self, digests: FileDigests) -> str:
+        return digest_of(digests.of(sound.audio.path for sound in self.sounds))
+
     def splice(self, run: Path, corpus: Corpus, cuts: list[Cut], cores: int) -> list[Cut]:
         """Write every utterance to the run, with the table of what went in where, and return them as cuts."""
         plans = splicing.plan_splices(cuts, self.sounds, self.shares)
@@ -64,8 +66,10 @@ class Events:
         recordings = {recording.name: recording.audio for recording in corpus.recordings}
         written = []
         with ThreadPoolExecutor(cores) as pool, progress("splicing", len(plans)) as advance:
-            for own in pool.map(partial(splicing.write_spliced, recordings=recordings, folder=run / SPLICED), plans):
-                written.append(own)
+            for spliced in pool.map(
+                partial(splicing.write_spliced, recordings=recordings, folder=run / SPLICED), plans
+            ):
+                written.append(spliced)
                 advance(1)
         with replacing(run / EVENTS_FILE) as scratch:
             pd.DataFrame([event for _, event in written if event], columns=splicing.EVENT_COLUMNS).to_parquet(scratch)

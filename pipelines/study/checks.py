@@ -1,87 +1,108 @@
 """The audit's checks: look-ahead, the placebo, and the two readings on the very same frames."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pandas as pd
 
 from turnprobe.analysis.tables import ELAPSED
-from turnprobe.extract.frames import MAIN_COLLAR, Rows
+from turnprobe.extract.frames import Rows
 from turnprobe.pipelines.compute.jobs import Job
-from turnprobe.pipelines.run.audit import PLACEBO, frames_of
+from turnprobe.pipelines.run.audit import PLACEBO, SAMPLED, Audit
 from turnprobe.pipelines.run.sources import PROSODY, Source
+from turnprobe.pipelines.run.state import COMMON_READING
 from turnprobe.pipelines.run.store import Key, Made
-from turnprobe.pipelines.study.readings import DELAYED, SAMPLED, streaming_kind, study_view
+from turnprobe.pipelines.study.declared import Declared
+from turnprobe.pipelines.study.readings import AUDITED
 from turnprobe.pipelines.study.request import Request
-from turnprobe.pipelines.study.scoring import Panel
+from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
-from turnprobe.probes.comparison import Family, Outcome, make_detector
-from turnprobe.probes.design import Design
+from turnprobe.probes.comparison import Answers, Comparison, compare, make_detector, probe_alone
 from turnprobe.probes.inputs import Inputs
 
-_CHECKS = ("lookahead_ms", "placebo_auc", "causal_auc", "sample_auc", "sample_gain")
+LOOKAHEAD, PLACEBO_AUC, CAUSAL_AUC, SAMPLE_AUC, SAMPLE_GAIN = CHECKS = (
+    "lookahead_ms", "placebo_auc", "causal_auc", "sample_auc", "sample_gain",
+)  # fmt: skip
 
-Loaded = tuple[Design, list[Rows], Rows | None, bool]  # what is held, what is added, and whether there is a clock
-
-
-def plan(study: Study, request: Request) -> list[Job]:
-    if study.audit is None:
-        return []
-    kinds = {layer: streaming_kind(study, layer, *study.given) for layer in request.layers}
-    jobs = []
-    for layer, kind in [(None, SAMPLED if SAMPLED in kinds.values() else DELAYED), *kinds.items()]:
-        for number, check in enumerate(_CHECKS):
-            view = PLACEBO if check in _CHECKS[:2] else kind
-            names = {"encoder": layer.stream if layer else ELAPSED, "layer": layer.layer if layer else "0"}
-            order = [*(study.place(layer) if layer else [False, "", 0]), number]
-            key = study.key("audit", [layer] if layer else [], order, **names, check=check, _view="audited")
-            if study.parts.has(key) or not view or (check.startswith("sample") and not layer):
-                continue
-            if check == "sample_gain" and (view != SAMPLED or not study.cache.holds("prosody")):
-                continue
-            if check == "lookahead_ms":
-                if layer and (reach := study.audit.lookahead_ms(layer.stream, layer.layer)) is not None:
-                    study.parts.save(key, audit=pd.DataFrame([dict.fromkeys(("value", "low", "high"), reach)]))
-            elif _design(study, view, layer) is not None:
-                steps = [partial(_fit, split) for split in range(len(study.design.splits))]
-                size = study.size_of(layer, *study.given) if layer else 0
-                load, finish = partial(_load, study, check, view, layer), partial(_finish, study, key, view, layer)
-                jobs.append(Job(load, steps, finish, 2 * size, size / 4))
-    return jobs
+Loaded = tuple[list[Rows], Rows | None]  # what every detector gets, and any added stream
 
 
-def _design(study: Study, view: str, layer: Source | None) -> Design | None:
-    if view != PLACEBO:
-        design = study_view(study, view).design
-    elif study.audit and (placebo := study.audit.part(PLACEBO)) and (not layer or study.audit.has(PLACEBO, layer)):
-        design = study.design.over(frames_of(placebo.cuts, study.cache))
+def wanted(study: Study, request: Request) -> Iterator[Key]:
+    if audit := study.state.audit:
+        for layer in (None, *request.layers):
+            yield from filter(None, (check_key(study, audit, layer, check) for check in CHECKS))
+
+
+def check_key(study: Study, audit: Audit, layer: Source | None, check: str) -> Key | None:
+    """Return None for a check that does not apply. With no `layer`, it is of the clock alone."""
+    reads: list[Source | str] = [layer] if layer else []
+    stream = layer and study.state.streams[layer.stream]
+    if check == LOOKAHEAD:
+        reading = AUDITED if layer and stream and audit.lookahead_ms(stream, layer.layer) is not None else None
+    elif check == PLACEBO_AUC:
+        has_placebo = audit.has(PLACEBO, stream, layer.layer) if layer and stream else PLACEBO in audit.caches
+        reading = PLACEBO if has_placebo else None
+    elif layer is None:
+        reading, reads = (study.state.common_reading if check == CAUSAL_AUC else None), [COMMON_READING]
     else:
+        reading, reads = study.streaming_kind(layer, *study.given), [layer, *study.given]
+        if check == SAMPLE_GAIN:
+            reading = reading if reading == SAMPLED and PROSODY.stream in study.state.streams else None
+            reads.append(PROSODY)
+    if reading is None or (check != LOOKAHEAD and not study.reading(reading).has_collar()):
         return None
-    return design if design.supports(MAIN_COLLAR) else None
+    columns = {"encoder": layer.stream if layer else ELAPSED, "layer": layer.layer if layer else "0", "check": check}
+    order = [*(study.place(layer) if layer else [False, "", 0]), CHECKS.index(check)]
+    return study.key("audit", columns, reads, order, reading)
 
 
-def _load(study: Study, check: str, view: str, layer: Source | None) -> Loaded:
-    design = _design(study, view, layer) or study.design
-    if layer is None:
-        return design, [], None, True
-    if placebo := view == PLACEBO and study.audit and study.audit.part(PLACEBO):
-        return design, [layer.open(placebo)], None, False
-    own, sources = study_view(study, view), (layer, *study.given)
-    held = [own.read(s) if check == "causal_auc" else s.open(study.cache, own.rows) for s in sources]
-    added = PROSODY.open(study.cache, own.rows) if check == "sample_gain" else None
-    return design, held, added, design.protocol.gives_clock
+def layer_of(key: Key) -> Source | None:
+    return None if key.columns["encoder"] == ELAPSED else Source.of_layer(key.columns["encoder"], key.columns["layer"])
 
 
-def _fit(split: int, loaded: Loaded) -> Outcome:
-    design, held, added, clock = loaded
-    inputs, column_sets = Inputs(design, design.splits[split], held, added, clock), [slice(None)] * (added is not None)
-    return Family(inputs, make_detector("logistic", design), MAIN_COLLAR, column_sets).outcome()
+def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
+    for key in keys:
+        declared, layer, check = Declared(study, key), layer_of(key), key.columns["check"]
+        if layer and check == LOOKAHEAD:
+            yield Job(partial(_lookahead, declared, layer), [pd.DataFrame], partial(_as_made, key), 0, 0)
+            continue
+        base = [] if layer is None else [layer] if check == PLACEBO_AUC else [layer, *study.given]
+        steps, size = [partial(_fit, declared, split) for split in study.splits], study.size_of(*base)
+        yield Job(partial(_load, declared, base), steps, partial(_finish, declared), 2 * size, size / 4)
 
 
-def _finish(study: Study, key: Key, view: str, layer: Source | None, by_split: list[Outcome]) -> Made:
-    panel, outcome = Panel(_design(study, view, layer) or study.design), Outcome.join(by_split)
-    if key.columns["check"] == "sample_gain":
-        gains = panel.comparison_table(outcome, MAIN_COLLAR, ("bits",))
+def _lookahead(declared: Declared, layer: Source) -> list[dict[str, float | None]]:
+    assert declared.audit
+    return [dict.fromkeys(("value", "low", "high"), declared.audit.lookahead_ms(declared.stream(layer), layer.layer))]
+
+
+def _as_made(key: Key, tables: list[pd.DataFrame]) -> Made:
+    return [(key, {"audit": tables[0]})]
+
+
+def _load(declared: Declared, base: list[Source]) -> Loaded:
+    check = declared.key.columns["check"]
+    read = declared.heard_whole if check in (SAMPLE_AUC, SAMPLE_GAIN) else declared.frames
+    return [read(source) for source in base], read(PROSODY) if check == SAMPLE_GAIN else None
+
+
+def _fit(declared: Declared, split: int, loaded: Loaded) -> Answers | Comparison[Answers]:
+    design, (base_inputs, added) = declared.design, loaded
+    # The placebo asks what a layer knows by itself.
+    clock = not base_inputs or (design.protocol.gives_clock and declared.key.columns["check"] != PLACEBO_AUC)
+    inputs, detector = (
+        Inputs(design, design.splits[split], base_inputs, added, clock),
+        make_detector("logistic", design),
+    )
+    return probe_alone(inputs, detector) if added is None else compare(inputs, detector)
+
+
+def _finish(declared: Declared, by_split: list) -> Made:
+    scored = ScoredFrames(declared.design)
+    if declared.key.columns["check"] == SAMPLE_GAIN:
+        gains = scored.gain_table(Comparison.combine(by_split, Answers.join), metrics=("bits",))
         table = gains[gains["quantity"] == "gain_corrected"].drop(columns=["metric", "quantity"])
     else:
-        table = pd.DataFrame([panel.interval(panel.scorer(MAIN_COLLAR).auc(outcome.logits[0]))])
-    return [(key, {"audit": table})]
+        auc = scored.bootstrap.scorer(scored.labels()).auc(Answers.join(by_split).logits)
+        table = pd.DataFrame([scored.bootstrap.interval(auc)])
+    return [(declared.key, {"audit": table})]

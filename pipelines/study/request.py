@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
+
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import MAIN_COLLAR
 from turnprobe.pipelines.options import Names, listed, require_choice
 from turnprobe.pipelines.run.sources import Source, stream_named
+from turnprobe.pipelines.run.state import RunState
 from turnprobe.probes.comparison import DETECTORS
 from turnprobe.probes.targets import AFTER
 
@@ -28,29 +31,42 @@ class Request:
     collars: list[str]
     layers: list[Source]
     added: list[Source]
-    by: tuple[str, ...] = ()
+    by: list[str]
 
     @classmethod
     def read(
-        cls, cache: Cache, only: Names, encoders: Names, layers: Names, detectors: Names, collars: Names, add: Names
+        cls,
+        state: RunState,
+        only: Names = None,
+        encoders: Names = None,
+        layers: Names = None,
+        detectors: Names = None,
+        collars: Names = None,
+        add: Names = None,
+        by: Names = None,
     ) -> "Request":
         for option, values, choices in (("only", only, PARTS), ("detector", detectors, DETECTORS)):
             for value in listed(values):
                 require_choice(option, value, choices)
-        added = [Source.parse(cache, text) for text in listed(add) or ["prosody"]]
-        sources = _layers(cache, listed(encoders), listed(layers))
-        widths = list(dict.fromkeys(map(_collar, listed(collars))))
-        return cls(listed(only), listed(encoders), listed(layers), listed(detectors), widths, sources, added)
+        return cls(
+            only=listed(only),
+            encoders=listed(encoders),
+            layer_names=listed(layers),
+            detectors=listed(detectors),
+            collars=list(dict.fromkeys(map(_collar, listed(collars)))),
+            added=[Source.parse(state.cache, text) for text in listed(add) or ["prosody"]],
+            layers=_layers(state.cache, listed(encoders), listed(layers)),
+            by=_group_columns(state.cuts, listed(by)),
+        )
 
     def parts(self) -> list[str]:
         return [part for part in PARTS if part in (self.only or PARTS)]
 
     def curve_settings(self) -> list[tuple[str, str]]:
         """Return (detector, collar) pairs. The MLP checks capacity at the main collar, unless asked for another."""
-        collars = {
-            "logistic": self.collars or _ALL_COLLARS,
-            "mlp": (self.detectors and self.collars) or [MAIN_COLLAR] * (MAIN_COLLAR in (self.collars or _ALL_COLLARS)),
-        }
+        collars = {"logistic": self.collars or list(_ALL_COLLARS), "mlp": self.collars}
+        if not (self.detectors and self.collars):
+            collars["mlp"] = [collar for collar in collars["logistic"] if collar == MAIN_COLLAR]
         return [(detector, collar) for detector in self.detectors or DETECTORS for collar in collars[detector]]
 
     def layers_for(self, added: Source) -> list[Source]:
@@ -63,15 +79,15 @@ class Request:
         return encoders if part in self.only and self.layer_names else last_layers(encoders)
 
 
-def group_columns(cache: Cache, by: Names) -> tuple[str, ...]:
-    choices = [column for column in cache.cuts if cache.cuts[column].nunique() <= _MOST_GROUPS]
-    for column in listed(by):
+def _group_columns(cuts: pd.DataFrame, by: list[str]) -> list[str]:
+    choices = [column for column in cuts if cuts[column].nunique() <= _MOST_GROUPS]
+    for column in by:
         if column not in choices:
             raise UserError(
                 f"--by {column} is not a column of the cuts with at most {_MOST_GROUPS} values. Choose from "
-                f"{', '.join(choices) or 'none'}, or add one with `turnprobe extract --metadata`."
+                f"{', '.join(choices) or 'none'}, or add --metadata FILE, a table of speaker and {column}."
             )
-    return tuple(listed(by))
+    return by
 
 
 def last_layers(layers: list[Source]) -> list[Source]:

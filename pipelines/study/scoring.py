@@ -1,60 +1,45 @@
-"""Scoring a design's reported speakers, with the same speaker draws for every input."""
+"""From a comparison's answers to its rows in a table."""
 
-from functools import cached_property
-from typing import Any
-
-import numpy as np
 import pandas as pd
 
-from turnprobe.analysis.bootstrap import interval, speaker_draws, tail_share
-from turnprobe.analysis.gains import Scores, with_refit_noise
+from turnprobe.analysis.bootstrap import SpeakerBootstrap
+from turnprobe.analysis.gains import Scores, gain_rows
 from turnprobe.analysis.metrics import METRICS, Scorer
-from turnprobe.extract.frames import Floats, Ints, rng_for
-from turnprobe.probes.comparison import Outcome
-from turnprobe.probes.design import SHIFTS, Design
+from turnprobe.extract.frames import MAIN_COLLAR, Floats, Ints
+from turnprobe.probes.comparison import Answers, Comparison
+from turnprobe.probes.design import Design
 from turnprobe.probes.sampling import RANDOM_FRAMES
 
 
-class Panel:
-    """The reported speakers of some splits, or of all. `rows` are their frames, in an `Outcome`'s order."""
+class ScoredFrames:
+    """Some of a design's frames, by default all that are reported, with the bootstrap of their speakers."""
 
     def __init__(self, design: Design, rows: Ints | None = None) -> None:
         self.design = design
         self.rows = design.reported_rows() if rows is None else rows
-        reported, self.speakers = np.unique(design.frames.speaker[self.rows], return_inverse=True)
-        self.size = len(reported)
-        self.tail = tail_share(self.size, widened=design.protocol.rotates)
+        self.bootstrap = SpeakerBootstrap(design.frames.speaker[self.rows], design.seed, design.protocol.rotates)
+        # In a sample, all shifts read the same few random frames, and so differ less than independent ones would.
+        self.refit_factor = 1 if design.frames.sampled_positions is None else RANDOM_FRAMES / (RANDOM_FRAMES - 1)
 
-    @cached_property
-    def draws(self) -> Floats:
-        return speaker_draws(self.size, rng_for(self.design.seed, "draws"))
+    def labels(self, collar: str = MAIN_COLLAR) -> Ints:
+        return self.design.labels(collar)[self.rows]
 
-    def scorer(self, collar: str, weights: Floats | None = None) -> Scorer:
-        return Scorer(self.design.labels(collar)[self.rows], self.speakers, self.draws if weights is None else weights)
+    def draws(self, answers: Answers) -> dict[str, Floats]:
+        """Return each metric of one detector."""
+        scorer = self.bootstrap.scorer(self.labels())
+        return {metric: scorer.score(metric, answers.logits, answers.fires) for metric in METRICS}
 
-    def interval(self, draws: Floats) -> dict[str, float]:
-        return interval(draws, self.tail)
-
-    def refit_variance(self, scores: Scores) -> float:
-        """In a sample, all shifts read the same few random frames, and so differ less than independent ones would."""
-        is_sample = self.design.frames.sampled_positions is not None
-        return scores.refit_variance() * (RANDOM_FRAMES / (RANDOM_FRAMES - 1) if is_sample else 1)
-
-    def gain_rows(self, scores: Scores, refit_variance: float) -> list[dict[str, Any]]:
-        quantities = scores.quantities()
-        if self.design.protocol.rotates:
-            rng = rng_for(self.design.seed, "refit noise")
-            quantities["gain_corrected"] = with_refit_noise(quantities["gain_corrected"], refit_variance, rng)
-        return [{"metric": scores.metric, "quantity": name} | self.interval(own) for name, own in quantities.items()]
-
-    def comparison_table(self, outcome: Outcome, collar: str, metrics: tuple[str, ...] = METRICS) -> pd.DataFrame:
-        """Return every quantity of each metric, for a family of alone, joint, the shifts and the cut mean."""
-        scorer = self.scorer(collar)
-        rows = []
+    def gain_table(
+        self, comparison: Comparison[Answers], collar: str = MAIN_COLLAR, metrics: tuple[str, ...] = METRICS
+    ) -> pd.DataFrame:
+        """Return every quantity of each metric."""
+        scorer, rows = self.bootstrap.scorer(self.labels(collar)), []
         for metric in metrics:
-            draws = np.array(
-                [scorer.score(metric, *member) for member in zip(outcome.logits, outcome.fires, strict=True)]
-            )
-            scores = Scores(metric, draws[0], draws[1], draws[2 : 2 + SHIFTS], draws[2 + SHIFTS])
-            rows += self.gain_rows(scores, self.refit_variance(scores))
+            scores = _scores(scorer, metric, comparison)
+            rows += gain_rows(scores, self.bootstrap, self.refit_factor * scores.refit_variance())
         return pd.DataFrame(rows)
+
+
+def _scores(scorer: Scorer, metric: str, comparison: Comparison[Answers]) -> Scores:
+    draws = comparison.map(lambda answers: scorer.score(metric, answers.logits, answers.fires))
+    return Scores(metric, alone=draws.alone, joint=draws.joint, shifted=draws.shifted, cut_mean=draws.cut_mean)

@@ -1,68 +1,64 @@
 """Selection: choose a few features on the select speakers, then refit them on speakers who had no say."""
 
-from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
+from turnprobe.analysis.agreement import consensus, jaccard_table
 from turnprobe.analysis.tables import Tables
 from turnprobe.extract.frames import MAIN_COLLAR, Ints, rng_for
 from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.run.store import Key, Made
-from turnprobe.pipelines.study.curve import Loaded, comparison_job, comparison_key, inputs_for
+from turnprobe.pipelines.study.curve import Loaded, comparison_job, comparison_key, inputs_for, sources_of
+from turnprobe.pipelines.study.declared import Declared
 from turnprobe.pipelines.study.features import few_enough
-from turnprobe.pipelines.study.readings import OFFLINE, study_view
+from turnprobe.pipelines.study.readings import OFFLINE
 from turnprobe.pipelines.study.request import Request
-from turnprobe.pipelines.study.scoring import Panel
+from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
-from turnprobe.probes.comparison import Family, make_detector
+from turnprobe.probes.comparison import FittedDetectors, compare, make_detector, reported_answers
 from turnprobe.probes.selectors import CHOSEN, MOST_FRAMES, SELECTORS, Candidates
 
 
-def plan(study: Study, request: Request) -> list[Job]:
-    jobs = []
+def wanted(study: Study, request: Request) -> Iterator[Key]:
     for added in few_enough(study, request, "selection"):
-        features = added.features(study.cache)
         for layer in request.closer_look("selection", request.layers_for(added)):
-            key = comparison_key(study_view(study, OFFLINE), "selection", layer, added, "logistic", MAIN_COLLAR)
-            if not study.parts.has(key):
-                steps = [partial(_select_and_refit, study, features)]
-                jobs.append(comparison_job(study_view(study, OFFLINE), layer, added, steps, partial(_finish, key)))
-    return jobs
+            yield comparison_key(study, "selection", study.reading(OFFLINE), layer, added, "logistic", MAIN_COLLAR)
 
 
-def _select_and_refit(study: Study, features: dict[str, Ints], loaded: Loaded) -> Tables:
-    design, names, columns = study.design, list(features), list(features.values())
-    inputs = inputs_for(design, 0, loaded)
-    detector = make_detector("logistic", design)
-    whole = Family(inputs, detector, MAIN_COLLAR)
+def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
+    for key in keys:
+        declared, features = Declared(study, key), sources_of(study, key)[1].features(study.cache)
+        yield comparison_job(study, declared, [partial(_select_and_refit, declared, features)], partial(_finish, key))
+
+
+def _select_and_refit(declared: Declared, features: dict[str, Ints], loaded: Loaded) -> Tables:
+    design, names, columns = declared.design, list(features), list(features.values())
+    inputs, detector = inputs_for(design, 0, loaded), make_detector("logistic", design)
+    whole = FittedDetectors(inputs, detector)
 
     rows = design.balanced_rows(inputs.split.select, MAIN_COLLAR, MOST_FRAMES)
     seed = int(rng_for(design.seed, "selectors").integers(2**31))
     labels, speakers = design.labels(MAIN_COLLAR)[rows], design.frames.speaker[rows]
-    candidates = Candidates(whole.logits(rows)[0], inputs.added[rows], columns, labels, speakers, seed)
+    (logits,) = whole.named(whole.logits(rows))
+    candidates = Candidates(logits.alone, inputs.added[rows], columns, labels, speakers, seed)
     chosen = {name: selector(candidates) for name, selector in SELECTORS.items()}
-    agreement = [
-        (a, b, len(set(chosen[a]) & set(chosen[b])) / max(len({*chosen[a], *chosen[b]}), 1))
-        for a, b in combinations(chosen, 2)
-    ]
-    points: Counter[int] = Counter()
-    for own in chosen.values():
-        points.update({feature: 2 * CHOSEN - rank for rank, feature in enumerate(own)})
-    chosen["consensus"] = [feature for feature, _ in points.most_common(CHOSEN)]
+    agreement = jaccard_table(chosen)
+    chosen["consensus"] = consensus(chosen, CHOSEN)
 
-    panel = Panel(design, design.rows_of(inputs.split.report))
-    refits = {"all": panel.comparison_table(whole.outcome(), MAIN_COLLAR)}
-    for name, own in chosen.items():
-        if own:
-            family = Family(inputs, detector, MAIN_COLLAR, [np.concatenate([columns[feature] for feature in own])])
-            refits[name] = panel.comparison_table(family.outcome(), MAIN_COLLAR)
-    ranks = [(name, rank, names[feature]) for name, own in chosen.items() for rank, feature in enumerate(own, start=1)]
+    scored = ScoredFrames(design, design.rows_of(inputs.split.report))
+    refits = {"all": scored.gain_table(whole.named(reported_answers([whole])[0])[0])}
+    ranks = []
+    for selector, ranking in chosen.items():
+        ranks += [(selector, rank, names[feature]) for rank, feature in enumerate(ranking, start=1)]
+        if ranking:
+            picked = np.concatenate([columns[feature] for feature in ranking])
+            refits[selector] = scored.gain_table(compare(inputs, detector, columns=picked))
     return {
         "selection": pd.DataFrame(ranks, columns=["selector", "rank", "feature"]),
-        "agreement": pd.DataFrame(agreement, columns=["selector_a", "selector_b", "jaccard"]),
+        "agreement": agreement,
         "refit": pd.concat(refits, names=["selector"]).reset_index(level=0),
     }
 

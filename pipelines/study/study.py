@@ -1,71 +1,114 @@
-"""What every part of `probe` shares: the cache, the design, the speaker draws and the place for results."""
+"""What every part of `probe` shares: the run, the settings, the design and its readings."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from turnprobe.extract.cache.reading import Cache
-from turnprobe.pipelines.run.audit import AUDIT_ID, Audit, frames_of
+from turnprobe.extract.corpus.metadata import Metadata
+from turnprobe.pipelines.run.audit import AUDIT, DELAYED, SAMPLED
 from turnprobe.pipelines.run.sources import MOST_BYTES_LOADED, Source
-from turnprobe.pipelines.run.store import Key, Parts
+from turnprobe.pipelines.run.state import CUTS, RunState, stream_input
+from turnprobe.pipelines.run.store import Key
+from turnprobe.pipelines.study.readings import OFFLINE, Reading, reading_of
+from turnprobe.probes.audit_cuts import frames_of
 from turnprobe.probes.design import PROTOCOLS, Design
+
+_NOTHING = "(none)"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Rows made under different ones must not mix."""
+
+    seed: int = 0
+    protocol: str = "strict"
+    given: tuple[str, ...] = ()  # each a source's label
+
+    @classmethod
+    def read(cls, options: Mapping[str, str]) -> "Settings":
+        if not options:
+            return cls()
+        given = () if options["--given"] == _NOTHING else tuple(options["--given"].split(","))
+        return cls(int(options["--seed"]), options["--protocol"], given)
+
+    def options(self) -> dict[str, str]:
+        return {"--seed": str(self.seed), "--protocol": self.protocol, "--given": ",".join(self.given) or _NOTHING}
 
 
 @dataclass(frozen=True)
 class Study:
     run: Path
-    folder: Path
-    seed: int
-    protocol: str
-    given: tuple[Source, ...] = ()
+    settings: Settings = field(default_factory=Settings)
+    metadata: Metadata | None = None
     command: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         """Send workers the paths and settings, never the arrays. They work those out once for each command."""
-        return _shared_study, tuple(getattr(self, own.name) for own in fields(self))
+        return _on_worker, tuple(getattr(self, entry.name) for entry in fields(self))
 
     @cached_property
+    def state(self) -> RunState:
+        return RunState(Cache.open(self.run), self.metadata)
+
+    @property
     def cache(self) -> Cache:
-        return Cache.open(self.run)
+        return self.state.cache
+
+    @cached_property
+    def given(self) -> list[Source]:
+        return [Source.parse(self.cache, label) for label in self.settings.given]
 
     @cached_property
     def design(self) -> Design:
-        return Design(frames_of(self.cache.cuts, self.cache), PROTOCOLS[self.protocol], self.seed)
+        return Design(frames_of(self.state.cuts), PROTOCOLS[self.settings.protocol], self.settings.seed)
+
+    @property
+    def splits(self) -> range:
+        return range(len(self.design.splits))
+
+    def reading(self, kind: str) -> Reading:
+        """All jobs share one of each kind, since it holds arrays as long as the cache."""
+        if kind not in self._readings:
+            self._readings[kind] = reading_of(self.state, self.design, kind)
+        return self._readings[kind]
 
     @cached_property
-    def stream_settings(self) -> dict[str, dict[str, Any]]:
-        return {stream: self.cache.settings(stream) for stream in self.cache.streams()}
-
-    @cached_property
-    def views(self) -> dict[str, Any]:
+    def _readings(self) -> dict[str, Reading]:
         return {}
 
-    @cached_property
-    def audit(self) -> Audit | None:
-        return Audit.open(self.cache)
+    def streaming_kind(self, *sources: Source) -> str | None:
+        """Return the reading in which all of these are causal, if there is one."""
+        kinds = {self.state.streaming_kind(source.stream, source.layer) for source in sources}
+        if None in kinds:
+            return None
+        return SAMPLED if SAMPLED in kinds else DELAYED
 
-    @property
-    def stream_ids(self) -> dict[str, str]:
-        """Return what tells each stream, and the audit, from an earlier one of its name."""
-        ids = {stream: settings["id"] for stream, settings in self.stream_settings.items()}
-        return ids | ({AUDIT_ID: self.audit.id} if self.audit else {})
+    def readings_of(self, layer: Source, added: Source) -> list[Reading]:
+        streaming = self.streaming_kind(layer, added, *self.given)
+        return [self.reading(kind) for kind in (OFFLINE, streaming) if kind]
 
-    @property
-    def parts(self) -> Parts:
-        return Parts(self.folder)
-
-    def key(self, kind: str, sources: Iterable[Source], order: Iterable[str | int], **columns: str) -> Key:
-        """Name a part. Columns that start with _ tell parts apart without reaching the tables."""
-        streams = [source.stream for source in sources] + [AUDIT_ID] * (columns.get("_view", "offline") != "offline")
-        return Key(kind, columns, {stream: self.stream_ids[stream] for stream in streams}, list(order))
+    def key(
+        self,
+        kind: str,
+        columns: dict[str, str],
+        reads: Iterable[Source | str],
+        order: Iterable[Any] = (),
+        reading: str = OFFLINE,
+        **details: str,
+    ) -> Key:
+        """Declare a result. Making it can read the cuts, its `reading`, what `reads` names, and nothing else."""
+        inputs = {CUTS, *(stream_input(read.stream) if isinstance(read, Source) else read for read in reads)}
+        if reading != OFFLINE:
+            inputs.add(AUDIT)
+        return Key(kind, columns, sorted(inputs), list(order), details | {"reading": reading})
 
     def place(self, layer: Source) -> list[str | int]:
         """Sort `fbank` first, then each encoder from shallow to deep."""
-        depth = self.stream_settings[layer.stream]["layers"].index(layer.layer)
-        return [layer.stream != "fbank", layer.stream, depth]
+        return [layer.stream != "fbank", layer.stream, self.state.streams[layer.stream].layers.index(layer.layer)]
 
     def size_of(self, *sources: Source, frames: int | None = None) -> int:
         """Return the bytes that these take in memory, at all frames or at so many."""
@@ -76,6 +119,11 @@ class Study:
         return sum(source.dims(self.cache) for source in sources)
 
 
-@lru_cache(maxsize=1)
-def _shared_study(*settings: Any) -> Study:
-    return Study(*settings)
+_latest: dict[str, Study] = {}
+
+
+def _on_worker(*settings: Any) -> Study:
+    study = Study(*settings)
+    if study.command not in _latest:
+        _latest.clear()
+    return _latest.setdefault(study.command, study)

@@ -4,11 +4,11 @@ from pytest import approx
 from scipy import stats
 from statsmodels.multivariate.cancorr import CanCorr
 
-from turnprobe.analysis.similarity import View, similarities
+from turnprobe.analysis.similarity import Representation, similarities
 
 
 def similarity(a, b, held_out=False):
-    views = (View.of(x[:2000], x[2000:]) if held_out else View.of(x, x) for x in (a, b))
+    views = (Representation.of(x[:2000], x[2000:]) if held_out else Representation.of(x, x) for x in (a, b))
     return similarities(
         *views, [slice(None), np.random.default_rng(0).permutation(len(a) - 2000 if held_out else len(a))]
     )

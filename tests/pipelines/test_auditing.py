@@ -8,14 +8,13 @@ from pytest import approx
 
 from tests.support.models import save_random_model
 from tests.support.planted_encoders import Peeker
+from tests.support.runs import heard_live
 from turnprobe import pipelines
 from turnprobe.analysis.tables import where
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.frames import frame_at
 from turnprobe.extract.synthetic.calls import write_calls
 from turnprobe.pipelines import probing
-from turnprobe.pipelines.run.audit import read_causally
-from turnprobe.pipelines.run.sources import Source
 
 PLANTED = "python:tests.support.planted_encoders:"
 QUICK = {"detectors": "logistic", "collars": 10}
@@ -153,9 +152,9 @@ def test_the_sampled_controls_tell_timing_from_a_speaker_cue(run, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("stream", ["silent", "honest", "liar"])
 def test_a_causal_state_is_what_the_encoder_gives_with_the_future_cut_off(audited, stream):
-    cache, prefixes = Cache.open(audited), Cache.open(audited / "audit/prefixes").cuts[::97]
+    prefixes = Cache.open(audited / "audit/prefixes").cuts[::97]
     frames = prefixes["cut"].str.split("@").str[1].astype(int).to_numpy()
-    found = read_causally(cache, Source.of_layer(stream, "later"), prefixes["row"].to_numpy(), frames)
+    found = heard_live(audited, stream, "later", prefixes["row"].to_numpy())
     for prefix, frame, state in zip(prefixes.itertuples(), frames, found, strict=True):
         audio = soundfile.read(audited / f"corpus/{prefix.recording}.flac", dtype="float32")[0][:, prefix.channel]
         heard = audio[round(prefix.start * 16_000) :][: (frame + 2) * 640]

@@ -13,8 +13,6 @@ def test_either_listing_is_a_corpus_whose_turns_stand(calls, tmp_path, turnprobe
     original = pipelines.cuts(calls, snap="off")
     for corpus in (listing, tmp_path / "grids"):
         pd.testing.assert_frame_equal(pipelines.cuts(corpus), original)
-    with pytest.raises(UserError, match="would be written over"):
-        pipelines.cuts(calls, snap="off", textgrid=tmp_path / "grids")
 
     first, grid = original.iloc[0], parselmouth.read(str(tmp_path / "grids/call00.TextGrid"))
     praat(grid, "Remove right boundary", 1, 2)
@@ -31,3 +29,5 @@ def test_either_listing_is_a_corpus_whose_turns_stand(calls, tmp_path, turnprobe
     original[:1].assign(end=5000).to_csv(listing, index=False)
     with pytest.raises(UserError, match="at most 120 s"):
         pipelines.cuts(listing)
+    with pytest.raises(UserError, match="would be written over"):
+        pipelines.cuts(calls, snap="off", textgrid=tmp_path / "grids")

@@ -7,16 +7,17 @@ import parselmouth
 import pytest
 import soundfile
 import soxr
+import torch
 from pytest import approx
 
+from tests.support.runs import heard_live
 from turnprobe import pipelines
 from turnprobe.analysis.tables import read_table, where
 from turnprobe.extract import Cache, UserError
+from turnprobe.extract.encoders.live import LiveLayer, LiveReader
 from turnprobe.extract.synthetic.calls import write_calls
 from turnprobe.pipelines import LiveDetector
-from turnprobe.pipelines.detection import _frame_reader
-from turnprobe.pipelines.run.audit import read_causally
-from turnprobe.pipelines.run.sources import Source
+from turnprobe.pipelines.encoding.specs import reload_encoder
 
 pytestmark = pytest.mark.slow
 
@@ -74,11 +75,11 @@ def test_the_report_leads_with_the_streaming_reading(run):
 @pytest.mark.parametrize("stream", ["tiny", "prosody"])
 def test_a_live_detector_sees_what_the_scored_one_saw(run, stream):
     cache, layer = Cache.open(run), Cache.open(run).layers(stream)[0]
-    read = _frame_reader(cache.settings(stream) | {"stream": stream, "layer": layer, "streams_by_itself": False}, "cpu")
+    read = LiveReader([LiveLayer(cache.stream(stream), layer)], reload_encoder, torch.device("cpu")).read_causally
     for prefix in Cache.open(run / "audit/prefixes").cuts[::300].itertuples():
         audio = soundfile.read(run / f"corpus/{prefix.recording}.flac", dtype="float32")[0][:, prefix.channel]
         frame = int(prefix.cut.split("@")[1])
-        scored = read_causally(cache, Source.of_layer(stream, layer), np.array([prefix.row]), np.array([frame]))[0]
+        scored = heard_live(run, stream, layer, np.array([prefix.row]))[0]
         live = read(audio[round(prefix.start * 16_000) : round(prefix.end * 16_000)], 16_000, frame)
         np.testing.assert_allclose(live, scored, atol=0.1 if stream == "tiny" else 0)
 
@@ -123,4 +124,4 @@ def test_mistakes(run, extracted):
     with pytest.raises(UserError, match="turnprobe endpoint"):
         LiveDetector(extracted)
     with pytest.raises(UserError, match="32768"):
-        LiveDetector(run).push(np.ones(100, dtype=np.int16))
+        LiveDetector(run).push(np.full(100, 1000.0))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from tests.corpora import import_arrays, planted_run
+from tests.support.corpora import import_arrays, planted_run
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.probes.targets import Frames

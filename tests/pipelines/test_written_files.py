@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 import soundfile
 
-from tests.corpora import write_call
+from tests.support.corpora import write_call
 from turnprobe import pipelines
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.augment.splicing import Splice, write_spliced

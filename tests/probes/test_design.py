@@ -1,7 +1,7 @@
 """Labels, splits and controls, and that nothing fitted ever sees a reported speaker."""
 
 import tracemalloc
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -13,7 +13,15 @@ from tests.support.simulation import simulate
 from turnprobe.extract import UserError
 from turnprobe.extract.frames import rng_for
 from turnprobe.probes import Residualiser
-from turnprobe.probes.comparison import Family, make_detector, outcomes, scan_logits, thresholds
+from turnprobe.probes.comparison import (
+    Comparison,
+    FittedDetectors,
+    compare,
+    make_detector,
+    reported_answers,
+    scan_logits,
+    thresholds,
+)
 from turnprobe.probes.controls import shifted_rows
 from turnprobe.probes.design import PROTOCOLS, Design
 from turnprobe.probes.inputs import Inputs
@@ -89,12 +97,15 @@ def test_families_scored_together_are_as_each_by_itself_and_catch_nine_positives
     design = Design(corpus.frames, STRICT, seed=0)
     inputs = Inputs(design, design.splits[0], [corpus.layer], corpus.added("timing+noise", rng_for(1)), clock=True)
     settings = [("logistic", "5"), ("mlp", "10"), ("logistic", "after")]
-    families = [Family(inputs, make_detector(name, design), collar) for name, collar in settings]
+    families = [FittedDetectors(inputs, make_detector(name, design), collar) for name, collar in settings]
     select, report = design.rows_of(inputs.split.select), design.rows_of(inputs.split.report)
-    for family, together, threshold in zip(families, outcomes(families), thresholds(families), strict=True):
-        assert np.array_equal(together.fires, family.outcome().fires)
-        assert np.array_equal(together.logits, family.outcome().logits)
-        np.testing.assert_allclose(together.logits, family.logits(report), atol=1e-5)
+    for (name, collar), family, answers, threshold in zip(
+        settings, families, reported_answers(families), thresholds(families), strict=True
+    ):
+        together, by_itself = family.named(answers)[0], compare(inputs, make_detector(name, design), collar)
+        same = Comparison.combine([together, by_itself], lambda pair: all(map(np.array_equal, *map(astuple, pair))))
+        assert same == Comparison(True, True, [True] * 5, True)
+        np.testing.assert_allclose([one.logits for one in answers], family.logits(report), atol=1e-5)
         caught = family.logits(select[family.labels[select] == 1]) >= threshold
         assert caught.mean(axis=1) == approx(0.9, abs=0.003)
 
@@ -141,7 +152,7 @@ def test_no_reported_speaker_reaches_anything_fitted(protocol):
         """Each fitted thing shows in what it makes of the select speakers, whose data never change."""
         inputs = Inputs(design, split, [layer], added, design.protocol.gives_clock)
         rows = design.rows_of(split.select)
-        families = [Family(inputs, make_detector(name, design), "10") for name in ("logistic", "mlp")]
+        families = [FittedDetectors(inputs, make_detector(name, design), "10") for name in ("logistic", "mlp")]
         found = [
             inputs.added[rows],
             *(part for f in families for part in (f.logits(rows), f.platt)),
@@ -149,7 +160,8 @@ def test_no_reported_speaker_reaches_anything_fitted(protocol):
         ]
         on_select = replace(split, report=split.select)
         inputs.split, design.splits = on_select, [on_select]
-        found += scan_logits(inputs, "logistic", "10", [np.array([0]), np.array([1])])
+        (scanned,) = scan_logits(inputs, "logistic", "10", [np.array([0]), np.array([1])])
+        found += [np.vstack([logits.alone, logits.joint, *logits.shifted]) for logits in scanned]
         return found + list(reconstruct(layer, added.__getitem__, design, 5).predictions.values())
 
     for number, split in enumerate(design.splits[::3]):

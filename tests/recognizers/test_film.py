@@ -3,7 +3,7 @@ import torch
 from pytest import approx
 from torch.nn import functional
 
-from turnprobe.pipelines.asr.saved_models import build_model
+from turnprobe.pipelines.run.saved_models import build_model
 from turnprobe.recognizers.batches import Batch
 from turnprobe.recognizers.ctc import alphabet_of
 from turnprobe.recognizers.film import PRESETS, SIDE, FilmModule

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from tests.support.devices import DEVICES
 from turnprobe.extract import UserError
 from turnprobe.extract.frames import rng_for
-from turnprobe.pipelines.asr.saved_models import build_model
+from turnprobe.pipelines.run.saved_models import build_model
 from turnprobe.recognizers import training
 from turnprobe.recognizers.batches import Batch, bucketed, partners, resample
 from turnprobe.recognizers.ctc import alphabet_of, frames_needed

@@ -9,7 +9,7 @@ import torch
 
 from tests.support.devices import DEVICES
 from turnprobe.extract.corpus.tags import TAGS
-from turnprobe.pipelines.asr.saved_models import build_model
+from turnprobe.pipelines.run.saved_models import build_model
 from turnprobe.recognizers import transducer_loss
 from turnprobe.recognizers.batches import Batch
 from turnprobe.recognizers.emformer import Emformer, EmformerSize, State

@@ -7,10 +7,10 @@ import pandas as pd
 
 from tests.support.simulation import WITHOUT_TIMING, simulate
 from turnprobe.analysis.verdicts import VERDICT_KEYS, verdict_table
-from turnprobe.extract.frames import MAIN_COLLAR, rng_for
+from turnprobe.extract.frames import rng_for
 from turnprobe.pipelines.study.curve import inputs_for
-from turnprobe.pipelines.study.scoring import Panel
-from turnprobe.probes.comparison import DETECTORS, Family, Outcome, make_detector
+from turnprobe.pipelines.study.scoring import ScoredFrames
+from turnprobe.probes.comparison import DETECTORS, Answers, Comparison, compare, make_detector
 from turnprobe.probes.design import PROTOCOLS, Design
 from turnprobe.probes.sampling import draw_sample, sampled_frames
 
@@ -27,18 +27,18 @@ def trial(speakers: int, number: int, strength: float, protocol: str, detectors:
     loaded = [corpus.layer], corpus.added(kinds, rng, strength)
     design = Design(corpus.frames, PROTOCOLS[protocol.partition(",")[0]], seed=number)
     if protocol == SAMPLED:
-        rows, scored = draw_sample(corpus.frames, np.arange(len(corpus.frames.cut_lengths)), 4, rng)
+        rows, is_scored = draw_sample(corpus.frames, np.arange(len(corpus.frames.cut_lengths)), 4, rng)
         design, loaded = (
-            design.over(sampled_frames(corpus.frames, rows, scored)),
+            design.over(sampled_frames(corpus.frames, rows, is_scored)),
             ([corpus.layer[rows]], loaded[1][rows]),
         )
-    panel, splits = Panel(design), [inputs_for(design, split, loaded) for split in range(len(design.splits))]
+    scored, splits = ScoredFrames(design), [inputs_for(design, split, loaded) for split in range(len(design.splits))]
     tables = {}
     for name in detectors:
-        outcome = Outcome.join(
-            [Family(inputs, make_detector(name, design), MAIN_COLLAR).outcome() for inputs in splits]
+        comparison = Comparison.combine(
+            [compare(inputs, make_detector(name, design)) for inputs in splits], Answers.join
         )
-        tables[name] = panel.comparison_table(outcome, MAIN_COLLAR, metrics=("bits",))
+        tables[name] = scored.gain_table(comparison, metrics=("bits",))
     bits = pd.concat(tables, names=["detector"]).reset_index().assign(**dict.fromkeys(VERDICT_KEYS, ""))
     corrected = bits[bits["quantity"] == "gain_corrected"].set_index("detector")
     misses = (corrected["low"] > 0) | (corrected["high"] < 0)
@@ -47,6 +47,6 @@ def trial(speakers: int, number: int, strength: float, protocol: str, detectors:
         "planted": "timing" if strength else "nothing",
         "speakers": speakers,
         "kinds": kinds,
-        "helps": verdict_table(bits, panel.size)["verdict"].iloc[0] == "helps",
+        "helps": verdict_table(bits, scored.bootstrap.size)["verdict"].iloc[0] == "helps",
         **{f"excludes 0, {name}": misses[name] for name in detectors},
     }

@@ -59,3 +59,14 @@ def import_arrays(run, name, values, **options):
             for cut, frames in zip(cache.cuts["cut"], np.split(states, cache.offsets[1:-1]), strict=True):
                 file[f"{layer}/{cut}"] = frames
     pipelines.import_stream(run, path, name, **options)
+
+
+def import_cue(run, name, strength, seed=0, **options):
+    """Import a column that is `strength` near each turn end, over noise, and says that it reads no future."""
+    cache, rng, path = Cache.open(run), np.random.default_rng(seed), run.parent / f"{name}-{strength}.h5"
+    with h5py.File(path, "w") as file:
+        file.attrs.update({"frame_rate": FRAME_RATE, "lookahead_ms": 0})
+        for cut in cache.cuts.itertuples():
+            near_end = np.abs(np.arange(cut.frames) - (cut.turn_end - cut.start) * FRAME_RATE) <= 10
+            file[cut.cut] = strength * near_end + rng.normal(size=cut.frames)
+    pipelines.import_stream(run, path, name, **options)

@@ -1,5 +1,8 @@
 """Small encoders with random weights, saved as transformers saves real ones."""
 
+import os
+
+import numpy as np
 import torch
 import transformers
 
@@ -64,3 +67,12 @@ def save_random_model(kind, folder, change=lambda model: None):
     else:
         transformers.Wav2Vec2FeatureExtractor(do_normalize=model_type != "wavlm").save_pretrained(folder)
     return folder
+
+
+def change_one_weight(folder):
+    """Change the last weight in a model's file, and keep the file's size and modification time."""
+    path = folder / "model.safetensors"
+    content, status = bytearray(path.read_bytes()), path.stat()
+    content[-4:] = np.float32(3).tobytes()
+    path.write_bytes(content)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

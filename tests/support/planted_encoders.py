@@ -43,3 +43,11 @@ def mute(samples):
 
 
 mute.frame_rate = 50
+
+
+def short_only(samples):
+    """Passes the trial on 2 s that loading makes, and gives another width for a real cut."""
+    return np.zeros((len(samples) // 320, 1 if len(samples) == 32_000 else 2))
+
+
+short_only.frame_rate = 50

@@ -5,12 +5,12 @@ import shutil
 import pandas as pd
 import pytest
 
-from tests.corpora import write_call
+from tests.support.corpora import write_call
 from turnprobe import pipelines
+from turnprobe.analysis.tables import csv_text
 from turnprobe.extract.corpus.model import Cut, Findings
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.pipelines.run.audio import corpus_checksum
-from turnprobe.pipelines.run.files import write_csv
 
 # ann |--| |--|          |---|
 # bob           |-----|
@@ -119,7 +119,7 @@ def test_a_listing_read_back_keeps_its_columns(corpus, tmp_path, task):
     write_table(corpus, dial=["+65", "+65", "007", ""], frames="7", **{"=1+1": "two"})
     table = cuts(corpus, task=task)
     assert "+65" in set(table["dial"])
-    write_csv(tmp_path / "listing.csv", table)
+    (tmp_path / "listing.csv").write_text(csv_text(table))
     pd.testing.assert_frame_equal(cuts(tmp_path / "listing.csv", task=task), table)
 
 

@@ -1,4 +1,3 @@
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -68,7 +67,6 @@ def test_a_turn_that_runs_into_the_end_is_left_out_and_a_tail_stops_there():
     assert turns(("ann", 0, 9.5), region_end=10)[0].tail_end == 10
 
 
-@pytest.mark.xfail(strict=True, reason="build_turns leaves segments with the same times in the order given")
 def test_two_speakers_with_the_same_times_give_the_same_turns_in_either_order():
     # ann |-|   |-|
     # bob       |-|

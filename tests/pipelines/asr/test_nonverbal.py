@@ -17,8 +17,8 @@ from turnprobe.extract import Cache, UserError
 from turnprobe.extract.synthetic.sounds import write_sounds
 from turnprobe.pipelines.asr.curriculum import TwoStageTraining
 from turnprobe.pipelines.asr.frame_labels import SILENCE, SPEECH, SPN, FrameLabels
-from turnprobe.pipelines.asr.saved_models import load_model
 from turnprobe.pipelines.asr.variants import Variant
+from turnprobe.pipelines.run.saved_models import load_model
 from turnprobe.recognizers.transducer import UNKNOWN
 
 pytestmark = pytest.mark.slow

@@ -13,11 +13,10 @@ from tests.support.dask_processes import dask_cluster
 from tests.support.runs import assert_same_cache
 from tests.support.waiting import wait_until
 from turnprobe import pipelines
-from turnprobe.extract import Cache, UserError
-from turnprobe.pipelines.compute import cluster
-from turnprobe.pipelines.compute import cluster_writing as cluster_filling
+from turnprobe.extract import UserError
+from turnprobe.pipelines.compute import cluster, cluster_writing
 from turnprobe.pipelines.compute import jobs as scheduling
-from turnprobe.pipelines.compute.cluster_writing import ClusterFiller
+from turnprobe.pipelines.compute.cluster_writing import ClusterWriter
 
 QUICK = {"only": "curve,baselines,similarity", "detectors": "logistic", "collars": 10}
 
@@ -76,8 +75,8 @@ def tables(extracted, tmp_path_factory):
 def test_two_workers_share_the_shards_and_give_the_same_cache(
     two_workers, calls, tiny_encoder, asr_extracted, tmp_path, monkeypatch
 ):
-    marked, mark = [], cluster_filling.cache_writer.mark_done
-    monkeypatch.setattr(cluster_filling.cache_writer, "mark_done", lambda *a: marked.append(a[1:]) or mark(*a))
+    marked, mark = [], cluster_writing.mark_done
+    monkeypatch.setattr(cluster_writing, "mark_done", lambda *a: marked.append(a[1:]) or mark(*a))
     monkeypatch.chdir(calls.parent)
     pipelines.extract(calls.name, tmp_path, tiny_encoder, task="asr", precision="float32", scheduler=two_workers)
     assert_same_cache(tmp_path, asr_extracted)
@@ -113,20 +112,20 @@ def test_a_worker_with_another_turnprobe_or_no_sight_of_the_run_is_named(two_wor
 
 @pytest.mark.slow
 def test_a_killed_worker_changes_nothing(doomed, calls, tiny_encoder, asr_extracted, tmp_path, monkeypatch):
-    (address, workers), wait = doomed, cluster_filling.next_finished
+    (address, workers), wait = doomed, cluster_writing.next_finished
     kill_and_wait = killing_one_first(wait, workers)
 
     def kill_once_both_have_shards(client, futures):
         return (kill_and_wait if len(futures) == 2 else wait)(client, futures)
 
-    monkeypatch.setattr(cluster_filling, "next_finished", kill_once_both_have_shards)
+    monkeypatch.setattr(cluster_writing, "next_finished", kill_once_both_have_shards)
     pipelines.extract(calls, tmp_path / "run", tiny_encoder, task="asr", precision="float32", scheduler=address)
     (survivor,) = (worker for worker in workers if worker.poll() is None)
     assert_same_cache(tmp_path / "run", asr_extracted)
 
     # With the last one gone too, the command gives up and says so.
     monkeypatch.setattr(cluster, "_LONGEST_WITHOUT_WORKERS_SECONDS", 1)
-    monkeypatch.setattr(cluster_filling, "next_finished", lambda *given: survivor.kill() or wait(*given))
+    monkeypatch.setattr(cluster_writing, "next_finished", lambda *given: survivor.kill() or wait(*given))
     with pytest.raises(UserError, match=r"no worker for 1 s. Finished work is kept"):
         pipelines.extract(calls, tmp_path / "other", task="asr", scheduler=address)
 
@@ -147,11 +146,11 @@ def test_a_local_cluster_listens_on_loopback_only_and_gives_the_same_tables(extr
     assert listening == {"127.0.0.1"}
 
 
-def test_each_worker_of_a_host_gets_a_gpu_of_its_own(extracted):
-    filler = ClusterFiller(None, Cache.open(extracted), None, ())
+def test_each_worker_of_a_host_gets_a_gpu_of_its_own():
+    writer = ClusterWriter(None)
     workers = ["tcp://a:1", "tcp://a:2", "tcp://a:3", "tcp://b:1"]
-    assert [filler._seat(worker, workers) for worker in workers] == [0, 1, 2, 0]
-    assert filler._seat("tcp://a:9", ["tcp://a:1", "tcp://a:3", "tcp://a:9"]) == 1
+    assert [writer.number_on_host(worker, workers) for worker in workers] == [0, 1, 2, 0]
+    assert writer.number_on_host("tcp://a:9", ["tcp://a:1", "tcp://a:3", "tcp://a:9"]) == 1
 
 
 def test_no_scheduler_is_one_message(extracted, tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ from tests.support.waiting import wait_until
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.cache import writer as cache_writer
+from turnprobe.extract.cache.stream import Kind, Stream
 from turnprobe.pipelines.run import locks
 
 
@@ -55,7 +56,7 @@ def test_a_stream_has_one_writer_and_is_not_pulled_from_under_it(run, calls, tin
         pytest.raises(UserError, match="replaced by another command"),
         cache_writer.LayerWriter(cache, "tiny", "0") as late,
     ):
-        cache_writer.create_stream(cache, "tiny", ["0"], {})
+        cache_writer.create_stream(cache, Stream("tiny", Kind.IMPORTED, "another", ["0"]))
         for row, frames in enumerate(cache.cuts["frames"]):
             late.add(row, np.zeros((frames, 32), np.float16))
 

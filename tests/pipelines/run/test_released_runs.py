@@ -1,18 +1,27 @@
 """Run folders that an earlier release wrote."""
 
+import io
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 import torch
 import zarr
 
-from tests.support.runs import unpacked
+from tests.support.corpora import import_cue
+from tests.support.models import change_one_weight
+from tests.support.runs import merge_speakers, refused, unpacked, written_tables
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
+from turnprobe.extract.encoders.wav2vec2 import Wav2Vec2
 from turnprobe.pipelines.asr.dataset import Dataset
 from turnprobe.pipelines.asr.fitting import decode
-from turnprobe.pipelines.asr.saved_models import load_model
+from turnprobe.pipelines.run import audio
+from turnprobe.pipelines.run.saved_models import load_model
 from turnprobe.pipelines.run.sources import Source
+from turnprobe.pipelines.study import making
 from turnprobe.recognizers.training import Training
 
 
@@ -51,3 +60,103 @@ def test_an_asr_run_of_format_version_1_keeps_its_trainings_and_models(tmp_path,
     found = decode(model, dataset, np.flatnonzero(Cache.open(run).cuts["split"] == "test"), torch.device("cpu"))
     assert [hypothesis.text for hypothesis in found] == written.query("condition == 'concat'")["hypothesis"].tolist()
     assert all(hypothesis.text for hypothesis in found)
+
+
+STUDY = {"seed": 8, "detectors": "logistic", "collars": 10, "by": "age"}
+
+
+@pytest.fixture
+def turn_run(tmp_path):
+    return unpacked("turn_run_d5536f9", tmp_path)
+
+
+def extract_again(run, **options):
+    return pipelines.extract(run.parent / "corpus", run, run.parent / "tiny", **options)
+
+
+def forbid_encoding(monkeypatch):
+    monkeypatch.setattr(Wav2Vec2, "states", lambda *_: pytest.fail("a cut was encoded again"))
+
+
+def assert_close_tables(found, expected):
+    assert found.keys() == expected.keys()
+    for name, text in expected.items():
+        tables = (pd.read_csv(io.StringIO(content)) for content in (found[name], text))
+        pd.testing.assert_frame_equal(*tables, rtol=0, atol=1e-4 if name == "audit" else 1e-9)
+
+
+def test_a_released_turn_run_keeps_its_streams_audit_results_and_detector(turn_run, monkeypatch, plain_report):
+    tables, detector = written_tables(turn_run), json.loads((turn_run / "detector.json").read_text())
+    assert pipelines.report(turn_run).is_file()
+    made, make = [], making.make
+    monkeypatch.setattr(making, "make", lambda *given: made.extend(given[-1]) or make(*given))
+    with monkeypatch.context() as patched:
+        forbid_encoding(patched)
+        extract_again(turn_run, metadata=turn_run.parent / "speakers.csv")
+        assert len(pipelines.audit(turn_run)) == 3
+        assert written_tables(turn_run) == tables
+        pipelines.probe(turn_run, **STUDY)
+        pipelines.endpoint(turn_run)
+    # The release did not record which frames this one row was made on.
+    assert [(key.columns["encoder"], key.columns["check"]) for key in made] == [("elapsed", "causal_auc")]
+    assert_close_tables(written_tables(turn_run), tables)
+    assert detector.items() <= json.loads((turn_run / "detector.json").read_text()).items()
+    assert len(pipelines.detect(turn_run, turn_run.parent / "corpus/call00.flac", channel=0)) >= 3
+
+    # From now on it knows every byte.
+    change_one_weight(turn_run.parent / "tiny")
+    with refused(turn_run, "has changed since tiny was extracted"):
+        pipelines.LiveDetector(turn_run)
+
+
+def test_a_released_run_tells_other_audio_by_its_fbank(turn_run, monkeypatch):
+    call = turn_run.parent / "corpus/call01.flac"
+    samples, rate = soundfile.read(call)
+    signature, samples[10 * rate : 14 * rate] = audio.file_signature(call), 0
+    soundfile.write(call, samples, rate)
+    # As when a change misses the four blocks that the release sampled.
+    sampled = audio.file_signature
+    monkeypatch.setattr(audio, "file_signature", lambda path: signature if path == call else sampled(path))
+    with refused(turn_run, "audio or annotations have changed"):
+        extract_again(turn_run, metadata=turn_run.parent / "speakers.csv")
+
+
+def test_a_released_runs_results_are_not_shown_once_their_inputs_change(turn_run, plain_report):
+    import_cue(turn_run, "mine", 1.0, overwrite=True)
+    curve = pd.read_csv(turn_run / "results/curve.csv")
+    assert set(curve["encoder"]) == {"fbank", "tiny"}
+    assert not (turn_run / "detector.json").exists()
+
+
+def test_a_released_runs_results_are_not_shown_for_other_speakers(turn_run):
+    merge_speakers(turn_run)
+    for command in (pipelines.report, pipelines.LiveDetector):
+        with refused(turn_run, "changed its cuts"):
+            command(turn_run)
+
+
+def test_a_released_runs_damaged_result_is_made_again(turn_run, plain_report):
+    curve = written_tables(turn_run)["curve"]
+    min(turn_run.glob("parts/curve-*/curve.parquet")).write_bytes(b"PAR1")
+    pipelines.endpoint(turn_run)
+    tables = (pd.read_csv(io.StringIO(text)) for text in (written_tables(turn_run)["curve"], curve))
+    pd.testing.assert_frame_equal(*tables, rtol=0, atol=0.01)
+
+
+@pytest.mark.slow
+def test_a_released_asr_run_keeps_its_streams_and_trained_models(tmp_path, monkeypatch):
+    run = unpacked("asr_run_d5536f9", tmp_path)
+    tables = written_tables(run)
+    assert pipelines.report(run).is_file()
+    with monkeypatch.context() as patched:
+        forbid_encoding(patched)
+        patched.setattr(Training, "run", lambda _: pytest.fail("a finished training was repeated"))
+        extract_again(run, task="asr", limit=8)
+        pipelines.film(run, seeds=1, epochs=1, preset="small", rate=1e-12)
+    assert_close_tables(written_tables(run), tables)
+    assert Cache.open(run).stream("tiny").model_digest
+
+    # A model looks for its encoder where that was when it was trained.
+    description = run / "models/film/learned-seed0/model.json"
+    description.write_text(description.read_text().replace("/tmp/released/asr", tmp_path.as_posix()))
+    assert pipelines.transcribe(description.parent, tmp_path / "corpus/call00.flac", channel=0)["text"].item()

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -40,14 +40,13 @@ def kind_in(folder: Path) -> str | None:
 
 def describe_inputs(cache: Cache, sources: Mapping[str, Source], folder: Path) -> dict[str, Any]:
     """Say how to make a model's inputs from new audio. A prosody encoder is copied in, so that the folder can move."""
-    streams = {own.stream: cache.settings(own.stream) for own in sources.values()}
-    for name, settings in streams.items():
-        for bulky in ("columns", "delays", "tuned_on"):
-            settings.pop(bulky, None)
-        if kind_in(Path(settings.get("spec", ""))) == PROSODY_ENCODER:
-            (folder / OWN_ENCODERS / name).mkdir(parents=True, exist_ok=True)
+    streams = {}
+    for stream in map(cache.stream, dict.fromkeys(source.stream for source in sources.values())):
+        streams[stream.name] = replace(stream, tuned_on=None).summary()
+        if stream.has_encoder and kind_in(Path(stream.spec)) == PROSODY_ENCODER:
+            (folder / OWN_ENCODERS / stream.name).mkdir(parents=True, exist_ok=True)
             for file in (DESCRIPTION, WEIGHTS):
-                shutil.copyfile(Path(settings["spec"]) / file, folder / OWN_ENCODERS / name / file)
+                shutil.copyfile(Path(stream.spec) / file, folder / OWN_ENCODERS / stream.name / file)
     return {"inputs": {name: asdict(source) for name, source in sources.items()}, "streams": streams}
 
 
@@ -55,7 +54,7 @@ def save_model(folder: Path, model: Any, kind: str, settings: Mapping[str, Any],
     from safetensors.torch import save
 
     with replacing(folder / WEIGHTS) as scratch:
-        scratch.write_bytes(save({name: own.cpu().contiguous() for name, own in model.state_dict().items()}))
+        scratch.write_bytes(save({name: weight.cpu().contiguous() for name, weight in model.state_dict().items()}))
     write_json(folder / DESCRIPTION, {"turnprobe_model": kind, "settings": settings} | more)
 
 

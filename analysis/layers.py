@@ -1,0 +1,45 @@
+"""How far each layer, alone, is behind its encoder's best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from turnprobe.analysis.bootstrap import interval
+from turnprobe.analysis.metrics import HIGHER_IS_BETTER, METRICS
+from turnprobe.analysis.tables import RAW_INPUT
+
+
+@dataclass(frozen=True)
+class LayerScores:
+    encoder: str
+    layer: str
+    reading: str
+    detector: str
+    frames: str  # Only layers that were scored on the same frames are compared.
+    # A column of draws for each metric, their `tail`, and the `select_bits` of speakers who are not among the draws.
+    draws: pd.DataFrame
+
+
+def behind_best(layers: Sequence[LayerScores]) -> pd.DataFrame:
+    """The select speakers choose the best layer. The raw input is compared with the best of all encoders."""
+    rows = []
+    for scored in layers:
+        rivals = (
+            other
+            for other in layers
+            if (other.frames, other.detector) == (scored.frames, scored.detector)
+            and scored.encoder in (other.encoder, RAW_INPUT)
+        )
+        best = min(rivals, key=lambda rival: rival.draws["select_bits"].iloc[0])
+        names = {"encoder": scored.encoder, "layer": scored.layer, "reading": scored.reading}
+        for metric in METRICS:
+            ahead, behind = (best, scored) if HIGHER_IS_BETTER[metric] else (scored, best)
+            bounds = interval((ahead.draws[metric] - behind.draws[metric]).to_numpy(), scored.draws["tail"].iloc[0])
+            rows.append(
+                names
+                | {"detector": scored.detector, "metric": metric}
+                | bounds
+                | {"best_encoder": best.encoder, "best_layer": best.layer}
+            )
+    return pd.DataFrame(rows).rename(columns={"value": "behind_best"})

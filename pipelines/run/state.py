@@ -1,0 +1,107 @@
+"""A run as it is now: each input that a result can be made from, and its digest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.cache.stream import Stream
+from turnprobe.extract.corpus.metadata import Metadata
+from turnprobe.extract.digests import digest_of
+from turnprobe.pipelines.run.audit import AUDIT, DELAYED, SAMPLED, Audit
+from turnprobe.pipelines.run.metadata import described_cuts, kept_metadata
+
+MadeFrom = Mapping[str, str]  # by input, its digest. A setting such as --seed stands for itself.
+
+CUTS = "cuts"  # their audio, times and speakers
+PAUSES = "pauses"
+COMMON_READING = "common reading"
+
+_STREAM, _COLUMN = "stream ", "column "
+
+
+def stream_input(name: str) -> str:
+    return _STREAM + name
+
+
+def column_input(name: str) -> str:
+    return _COLUMN + name
+
+
+def is_setting(name: str) -> bool:
+    return name.startswith("--")
+
+
+@dataclass(frozen=True)
+class RunState:
+    """Each input is read once, so one command sees one state."""
+
+    cache: Cache
+    metadata: Metadata | None = None
+
+    @classmethod
+    def open(cls, run: Path, results_folder: Path) -> "RunState":
+        return cls(Cache.open(run), kept_metadata(results_folder, run))
+
+    @cached_property
+    def cuts(self) -> pd.DataFrame:
+        return described_cuts(self.cache.cuts, self.metadata)[0] if self.metadata else self.cache.cuts
+
+    @cached_property
+    def streams(self) -> dict[str, Stream]:
+        return {name: self.cache.stream(name) for name in self.cache.streams()}
+
+    @cached_property
+    def audit(self) -> Audit | None:
+        return Audit.open(self.cache)
+
+    def streaming_kind(self, stream: str, layer: str) -> str | None:
+        if self.audit and (stream, layer) not in self._streaming_kinds:
+            self._streaming_kinds[stream, layer] = self.audit.streaming_kind(self.streams[stream], layer)
+        return self._streaming_kinds.get((stream, layer))
+
+    @cached_property
+    def common_reading(self) -> str:
+        """The frames on which the clock alone is scored, beside every layer: the sample, if any layer needs it."""
+        kinds = (self.streaming_kind(name, layer) for name, stream in self.streams.items() for layer in stream.layers)
+        return SAMPLED if SAMPLED in kinds else DELAYED
+
+    def digest(self, name: str) -> str | None:
+        """Return None for an input that the run does not have."""
+        if name not in self._digests:
+            self._digests[name] = self._digest(name)
+        return self._digests[name]
+
+    def replaced(self, made_from: MadeFrom) -> list[str]:
+        """Return the inputs that the run now has in another version."""
+        inputs = (name for name in made_from if not is_setting(name))
+        return [name for name in inputs if self.digest(name) not in (made_from[name], None)]
+
+    def still_has(self, made_from: MadeFrom) -> bool:
+        return all(is_setting(name) or self.digest(name) == digest for name, digest in made_from.items())
+
+    def _digest(self, name: str) -> str | None:
+        if name == CUTS:
+            return digest_of(self.cache.id, self.cuts["speaker"].tolist())
+        if name == PAUSES:
+            return digest_of(self.cache.pauses.to_dict("list"))
+        if name == AUDIT:
+            return self.audit.id if self.audit else None
+        if name == COMMON_READING:
+            return self.common_reading if self.audit else None
+        if name.startswith(_STREAM):
+            stream = self.streams.get(name.removeprefix(_STREAM))
+            return stream.id if stream else None
+        column = name.removeprefix(_COLUMN)
+        return digest_of(self.cuts[column].astype(str).tolist()) if column in self.cuts else None
+
+    @cached_property
+    def _digests(self) -> dict[str, str | None]:
+        return {}
+
+    @cached_property
+    def _streaming_kinds(self) -> dict[tuple[str, str], str | None]:
+        return {}
