@@ -11,8 +11,8 @@ from scipy import sparse
 
 from turnprobe.extract.frames import Bools, Floats, Ints
 
-METRICS = ("bits", "auc", "false_alarms")
 HIGHER_IS_BETTER = {"bits": False, "auc": True, "false_alarms": False}
+METRICS = tuple(HIGHER_IS_BETTER)
 
 _BLOCK_ROWS_PER_SPEAKER = 1 / 3  # where the matrix product and the rest take about as long
 

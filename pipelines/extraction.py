@@ -1,7 +1,7 @@
 """`turnprobe extract`: from a corpus to the cache."""
 
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from turnprobe.extract.cache.stream import Stream
 from turnprobe.extract.corpus.turns import TurnRules
 from turnprobe.extract.digests import digest_of
 from turnprobe.extract.encoders.specs import parse_options, parse_specs
-from turnprobe.extract.errors import StoppedError
+from turnprobe.extract.errors import StoppedError, UserError
 from turnprobe.extract.writing import StreamWriter, WritePlan
 from turnprobe.pipelines.compute.cluster import LOCAL, connected
 from turnprobe.pipelines.compute.cluster_writing import ClusterWriter
@@ -43,7 +43,7 @@ from turnprobe.pipelines.run.locks import BusyError, cache_locked, locked, requi
 from turnprobe.pipelines.run.manifest import versions
 from turnprobe.pipelines.run.ownership import OwnFiles, refuse_foreign
 from turnprobe.pipelines.run.spliced import EVENTS_FILE, SPLICED
-from turnprobe.pipelines.run.staging import remove, staging, undone_if_refused
+from turnprobe.pipelines.run.staging import is_refusal, remove, staging, undone_if_refused
 from turnprobe.probes.splits import too_small
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
@@ -117,7 +117,26 @@ class _Extraction:
     def add_to(self, run: Path, beside: list[Stream] | None = None) -> Cache:
         """Write what the run lacks, once all is known to agree with what it has."""
         with cache_locked(run):
-            cache, pending = self._resumed(run, beside or []) if is_run(run) else self._begun(run, beside or [])
+            is_new = not is_run(run)
+            cache, pending = self._begun(run, beside or []) if is_new else self._resumed(run, beside or [])
+        try:
+            self._write(cache, pending)
+        except UserError as error:
+            if is_new and is_refusal(error):
+                self._remove_if_unused(cache)
+            raise
+        return cache
+
+    def _remove_if_unused(self, cache: Cache) -> None:
+        """Take back a cache that this command began, unless it has an encoder or another command writes to it."""
+        with suppress(BusyError), cache_locked(cache.run):
+            require_idle(cache.run, self.names)
+            if set(cache.streams()) <= set(self.base):
+                for path in (cache.folder, *_tables_and_audio(cache.run, self.plan)):
+                    remove(path)
+
+    def _write(self, cache: Cache, pending: list[PendingEncoder]) -> None:
+        run = cache.run
         if cache.task == TURNS and (problem := too_small(cache.cuts["speaker"].nunique(), len(cache.cuts))):
             say(f"Warning: `probe` will refuse this run. {problem}")
         # Whoever comes first writes the base streams. Another command does its encoders, and then what is left.
@@ -130,7 +149,6 @@ class _Extraction:
                 held.enter_context(stream_locked(run, "fbank", wait=True))
             forget_damage(cache, damage_in(cache, self.base))
             write_streams(self.writer, WritePlan(cache, audio, self.base), pending, self.device)
-        return cache
 
     def _begun(self, run: Path, beside: list[Stream]) -> tuple[Cache, list[PendingEncoder]]:
         if not (run / CACHE_FOLDER).exists():
@@ -201,7 +219,11 @@ class _Extraction:
 
 def _entries(run: Path, plan: CutPlan) -> list[Path]:
     """List what a new cache takes up beside its own folder."""
-    names = [MANIFEST, PARTS, CUTS_FILE, PAUSES_FILE, CARD]
+    return [run / MANIFEST, run / PARTS, run / CARD, *_tables_and_audio(run, plan)]
+
+
+def _tables_and_audio(run: Path, plan: CutPlan) -> list[Path]:
+    names = [CUTS_FILE, PAUSES_FILE]
     if plan.sounds:
         names += [SPLICED, EVENTS_FILE]
     return [run / name for name in names]

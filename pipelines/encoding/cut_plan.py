@@ -9,7 +9,7 @@ import pandas as pd
 
 from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.cache.layout import ASR, CUTS_FILE, TURNS
-from turnprobe.extract.cache.reading import Cache, checksums
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.corpus.cuts import cut_table, pause_table
 from turnprobe.extract.corpus.model import CUT_COLUMNS, Corpus, Cut, Findings
 from turnprobe.extract.corpus.partition import SPLIT
@@ -107,17 +107,18 @@ class CutPlan:
         if not has_new_metadata and cache.attributes.get("descriptions") == self._descriptions():
             return None
         table = cut_table(self._cuts(cores), self.options.metadata)
-        # Splicing changes a cut's times and text, but not its name or split.
-        compared = ["cut", SPLIT] if self.sounds else [name for name in (*CUT_COLUMNS, SPLIT) if name in table]
-        retaken = cache.cuts.assign(**table[compared]) if len(table) == len(cache.cuts) else table
-        if first_difference(cache.attributes, checksums(retaken, cache.task)):
+        if has_new_metadata and not self._are_cuts_of(table, cache):
             raise UserError(f"With this --metadata, the cuts are not those of {cache.run}. {_START_AFRESH}")
-
         described = _described_columns(table, cache.task)
+        table = table.set_index("cut").reindex(cache.cuts["cut"]).reset_index().fillna(dict.fromkeys(described, ""))
         cuts = cache.cuts.drop(columns=cache.attributes.get("described_columns", []), errors="ignore")
         cuts = cuts.assign(**table[[*described, "speaker"] if has_new_metadata else described])
         attributes = {"cut_settings": held | {"metadata": metadata}, "corpus": self._card()}
         return Description(cuts, attributes | {"descriptions": self._descriptions(), "described_columns": described})
+
+    def _are_cuts_of(self, table: pd.DataFrame, cache: Cache) -> bool:
+        """Who is who decides which cuts `--limit` takes, and an ASR run's splits."""
+        return all(table[name].tolist() == cache.cuts[name].tolist() for name in _deciding_columns(cache.task))
 
     def start_cache(self, run: Path, cores: int) -> Cache:
         cuts = self._cuts(cores)
@@ -164,6 +165,9 @@ class CutPlan:
         }
 
 
+def _deciding_columns(task: str) -> list[str]:
+    return ["cut", SPLIT] if task == ASR else ["cut"]
+
+
 def _described_columns(cuts: pd.DataFrame, task: str) -> list[str]:
-    structural = [*CUT_COLUMNS, SPLIT] if task == ASR else CUT_COLUMNS
-    return [name for name in cuts if name not in structural]
+    return [name for name in cuts if name not in (*CUT_COLUMNS, *_deciding_columns(task))]

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from turnprobe.extract.errors import DamagedCacheError, RecordingError, StoppedError, UserError
 
-# These interrupt work that the same command can resume, once the disk, the recording or the cache is mended.
-_INTERRUPTIONS = (StoppedError, RecordingError, DamagedCacheError)
+
+def is_refusal(error: UserError) -> bool:
+    """The others interrupt work that the same command can resume, once the disk, recording or cache is mended."""
+    return not isinstance(error, StoppedError | RecordingError | DamagedCacheError)
 
 
 @contextmanager
@@ -19,7 +21,7 @@ def undone_if_refused(*paths: Path) -> Iterator[None]:
         try:
             yield
         except UserError as error:
-            if not isinstance(error, _INTERRUPTIONS):
+            if is_refusal(error):
                 for path in begun:
                     remove(path)
             raise

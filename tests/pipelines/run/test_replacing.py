@@ -122,6 +122,8 @@ def test_extract_and_audit_with_overwrite_and_a_mistake_change_nothing(run, call
     ):
         with refused(tmp_path, message):
             pipelines.extract(calls, run, limit=5, overwrite=True, **options)
+    with refused(tmp_path, "same layers and dimensions"):
+        pipelines.extract(calls, tmp_path / "new/run", f"{PLANTED}short_only", limit=5)
     for options, message in (({"device": "abacus"}, "abacus"), ({"corpus": tmp_path / "nowhere"}, "is gone")):
         with refused(tmp_path, message):
             pipelines.audit(run, cuts=9, overwrite=True, **options)
