@@ -5,7 +5,7 @@ import psutil
 from turnprobe.extract.errors import StoppedError
 
 # What the libraries map as they load, and each thread's stack, heap and BLAS buffer. Little of it is ever touched.
-LIBRARY_BYTES = 2.5e9
+LIBRARY_BYTES = 1.45e9
 _SPARE_BYTES = 0.5e9
 
 

@@ -23,7 +23,7 @@ def published_inputs(folder: Path, cache: Cache) -> list[MadeFrom]:
         return [manifest["made_from"]]
     if "asr" in manifest:
         return [released.experiment_inputs(folder, cache, manifest, name) for name in manifest["asr"]]
-    earlier = [result.made_from for result in released.released_results(folder, cache, manifest)]
+    earlier: list[MadeFrom] = [result.made_from for result in released.released_results(folder, cache, manifest)]
     return earlier + [record.made_from for record in records_in(folder).values()]
 
 
