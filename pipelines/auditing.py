@@ -70,7 +70,7 @@ def audit(
                 refuse_foreign(folder / name for name in ENTRIES)
             with undone_if_refused(*(folder / name for name in ENTRIES)):
                 auditor.complete(folder, settings, streams)
-        after_change(cache.run)
+        after_change(cache)
         finished = Audit.open(cache)
     assert finished
     rows = [

@@ -63,7 +63,7 @@ def import_stream(run: PathLike, file: PathLike, name: str, *, overwrite: bool =
             _write_stream(Cache(cache.run, cache.attributes, staged), _stream(cache, name, features), features)
             swap_in(staged, cache.folder, [name])
         with cache_locked(cache.run):
-            after_change(cache.run)
+            after_change(cache)
     say(f"{cache.run} now holds {name}, with {counted(len(features.shapes), 'layer')}.")
     return info(cache.run, name)
 

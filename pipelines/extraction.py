@@ -213,7 +213,7 @@ class _Extraction:
                 cache_writer.update_stream(cache, model.spec.name, spec=model.spec.source, model_digest=model.digest)
             remember_digests(run, self.plan.digests)
             write_card(cache, OwnFiles(run))
-            after_change(run, versions=versions(*_PACKAGES))
+            after_change(cache, versions=versions(*_PACKAGES))
         return cache
 
 

@@ -8,8 +8,9 @@ import pandas as pd
 
 from turnprobe.analysis.tables import Results, read_table
 from turnprobe.extract.cache.layout import ASR, TURNS
+from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.digests import digest_of, file_digest
-from turnprobe.extract.errors import UserError
+from turnprobe.extract.errors import DamagedCacheError, UserError
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.options import PathLike, as_path, command
 from turnprobe.pipelines.run.experiment_results import SUMMARY, experiment_store, publish_experiments
@@ -78,9 +79,9 @@ def _tables_in(folder: Path, task: str) -> list[Path]:
     return [folder / file for file in table_files(task).values() if (folder / file).is_file()]
 
 
-def after_change(run: Path, **about_extraction: object) -> None:
+def after_change(cache: Cache, **about_extraction: object) -> None:
     """Once a command has changed a run's inputs, take back what was made from the old ones, and describe the new."""
-    state = RunState.open(run, run)
+    run, state = cache.run, RunState.of(cache, cache.run)
     with suppress(BusyError), working_in(run, "probe"):  # A `probe` that is running checks for itself as it ends.
         if not all(map(state.still_has, published_inputs(run, state.cache))):
             _withdraw_stale(run, state)
@@ -94,12 +95,14 @@ def _withdraw_stale(run: Path, state: RunState) -> None:
     task, settings = task_of_results(read_note(run / MANIFEST)), held_settings(run, state.cache)
     store = experiment_store(run, state) if task == ASR else open_store(run, state, settings)
     say(f"Dropped the results that were made from what has been replaced. {_MAKE_AGAIN[task or TURNS]}")
-    if not (store.holding(SUMMARY) if task == ASR else store.finished()):
-        withdraw_results(OwnFiles(run))
-        store.tidy()
-        return
-    if task == ASR:
-        publish_experiments(run, state, store)
-    else:
-        publish(Study(run.absolute(), Settings.read(settings), state.metadata), store, run)
-    write_report(run)
+    if store.holding(SUMMARY) if task == ASR else store.finished():
+        # If the rest cannot be published now, they wait in the store until the damage is mended.
+        with suppress(DamagedCacheError):
+            if task == ASR:
+                publish_experiments(run, state, store)
+            else:
+                publish(Study(run.absolute(), Settings.read(settings), state.metadata), store, run)
+            write_report(run)
+            return
+    withdraw_results(OwnFiles(run))
+    store.tidy()

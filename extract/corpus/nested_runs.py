@@ -25,7 +25,7 @@ def _is_run_or_results(folder: Path, names: set[str]) -> bool:
     """Without a cache it takes two signs, as a corpus may well have a `results` folder or a `manifest.json`."""
     if CACHE_FOLDER in names:
         return True
-    if "parts" in names and any((folder / "parts").glob("*/key.json")):
+    if any(folder.glob("parts/study.json")) or any(folder.glob("parts/*/key.json")):
         return True
     if "written.json" in names:
         return not names.isdisjoint({"parts", "results", "manifest.json"})

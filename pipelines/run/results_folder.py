@@ -36,7 +36,7 @@ def require_current(folder: Path, remedy: str, pieces: list[MadeFrom] | None = N
     """Refuse results, or these pieces of them, whose inputs were replaced. With no run at hand, none can have been."""
     if (run := run_of(folder)) is None:
         return
-    state = RunState.open(run, folder)
+    state = RunState.of(Cache.open(run), folder)
     for made_from in published_inputs(folder, state.cache) if pieces is None else pieces:
         if replaced := state.replaced(made_from):
             raise UserError(f"The results in {folder} were made before {run} changed its {replaced[0]}. {remedy}")

@@ -43,8 +43,8 @@ class RunState:
     metadata: Metadata | None = None
 
     @classmethod
-    def open(cls, run: Path, results_folder: Path) -> "RunState":
-        return cls(Cache.open(run), kept_metadata(results_folder, run))
+    def of(cls, cache: Cache, results_folder: Path) -> "RunState":
+        return cls(cache, kept_metadata(results_folder, cache.run))
 
     @cached_property
     def cuts(self) -> pd.DataFrame:

@@ -13,8 +13,8 @@ from turnprobe.analysis.verdicts import verdict_table
 from turnprobe.extract.cache.layout import CONTOUR_COLUMNS, CONTOURS, TURNS
 from turnprobe.extract.errors import StoppedError
 from turnprobe.extract.frames import FRAME_RATE, MAIN_COLLAR
-from turnprobe.pipelines.run.files import DETECTOR, TABLES, json_bytes
-from turnprobe.pipelines.run.manifest import cache_section, place_of_run, read_manifest, update_manifest, versions
+from turnprobe.pipelines.run.files import DETECTOR, MANIFEST, TABLES, json_bytes, read_note
+from turnprobe.pipelines.run.manifest import cache_section, place_of_run, update_manifest, versions
 from turnprobe.pipelines.run.outputs import withdraw_report, write_tables
 from turnprobe.pipelines.run.ownership import OwnFiles
 from turnprobe.pipelines.run.store import Store, all_inputs
@@ -41,7 +41,7 @@ def publish(study: Study, store: Store, folder: Path, seconds: dict[str, float] 
     else:
         files.remove([DETECTOR])
     write_tables(files, TURNS, tables)
-    earlier_seconds = read_manifest(folder).get("probe", {}).get("seconds", {})
+    earlier_seconds = read_note(folder / MANIFEST).get("probe", {}).get("seconds", {})
     update_manifest(
         folder,
         extract=cache_section(study.cache, study.state.cuts),

@@ -47,7 +47,7 @@ def test_too_little_disk_is_an_error_before_any_work(calls, tmp_path, monkeypatc
     monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(1000))
     with pytest.raises(UserError, match=r"needs \d.\d MB more"):
         pipelines.extract(calls, tmp_path)
-    assert Cache.open(tmp_path).streams() == []
+    assert not any(tmp_path.iterdir())
 
 
 def test_further_encoders_and_layers_join_a_cache_whose_corpus_has_moved(run, calls, tmp_path):

@@ -1,6 +1,5 @@
 """`cuts` and `prosody` keep a user's files, and nothing that turnprobe wrote joins a corpus."""
 
-import errno
 import resource
 import shutil
 from contextlib import contextmanager
@@ -98,15 +97,14 @@ def test_wavs_of_cuts_are_a_corpus_when_they_are_asked_for(corpus):
     assert len(recordings(corpus / "listed.csv")) == 2
 
 
-def test_cuts_on_a_full_disk_raises_an_oserror_and_leaves_nothing(corpus, tmp_path):
+def test_cuts_on_a_full_disk_is_one_message_and_leaves_nothing(corpus, tmp_path):
     before = contents(tmp_path)
-    with files_of_at_most(200_000), pytest.raises(OSError, match="too large") as caught:  # The first cut fits.
+    with files_of_at_most(200_000), pytest.raises(UserError, match="The disk is full"):  # The first cut fits.
         cuts(corpus, audio=tmp_path / "new" / "out", textgrid=tmp_path / "turns")
-    assert caught.value.errno == errno.EFBIG
     assert contents(tmp_path) == before
 
 
-def test_splicing_on_a_full_disk_raises_an_oserror_and_leaves_nothing(corpus, tmp_path):
+def test_splicing_on_a_full_disk_is_one_message_and_leaves_nothing(corpus, tmp_path):
     splice = Splice(Cut("cut", "call", 1, "bob", 3.0, 9.0, 9.0))
     before = contents(tmp_path)
     with files_of_at_most(10_000), pytest.raises(OSError, match="too large"):
@@ -127,7 +125,9 @@ def test_prosody_writes_over_another_file_only_with_overwrite(tmp_path):
     assert output.read_text().startswith("time,f0_hz")
 
 
-@pytest.mark.parametrize("sign", ["cache.zarr/zarr.json", "parts/study.json", "written.json", "report.html"])
+@pytest.mark.parametrize(
+    "sign", ["cache.zarr/zarr.json", "parts/study.json", "parts/a/key.json", "written.json", "report.html"]
+)
 def test_a_run_or_its_results_inside_the_corpus_are_not_read(corpus, sign):
     (corpus / "call.rttm").unlink()
     table = "speaker,start,end\nann,1,2\n"

@@ -128,14 +128,13 @@ def test_an_added_stream_on_disk_gives_the_same_inputs_and_is_never_held_whole(p
     added, rows = rng_for(1).standard_normal((len(corpus.layer), 120), np.float32), np.arange(50, 30_000, 77)
     design = Design(corpus.frames, PROTOCOLS[protocol], seed=0)
     in_memory = Inputs(design, design.splits[0], [corpus.layer], added, clock=True)
-    expected = in_memory.blocks(rows, [slice(None)], cut_mean=True)
+    expected = [*in_memory.added_and_shifted(rows), in_memory.cut_means(rows)]
     cut = corpus.frames.cut
     np.testing.assert_allclose(expected[-1][-1], in_memory.added[cut == cut[rows[-1]]].mean(axis=0), atol=1e-6)
 
     tracemalloc.start()
-    found = Inputs(design, design.splits[0], [corpus.layer], OnDisk(added), clock=True).blocks(
-        rows, [slice(None)], True
-    )
+    on_disk = Inputs(design, design.splits[0], [corpus.layer], OnDisk(added), clock=True)
+    found = [*on_disk.added_and_shifted(rows), on_disk.cut_means(rows)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_allclose(found, expected, atol=1e-6)

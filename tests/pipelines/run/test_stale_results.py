@@ -145,3 +145,13 @@ def test_a_job_cannot_read_what_its_key_leaves_out(run):
     for read in (lambda: declared.frames(PROSODY), lambda: declared.pauses, lambda: declared.column("recording")):
         with pytest.raises(LookupError, match="does not declare"):
             read()
+
+
+def test_an_import_succeeds_on_a_run_with_a_damaged_audit_and_leaves_nothing_stale(run):
+    import_cue(run, "g", 4.0)
+    pipelines.probe(run, **CURVE)
+    (run / "audit/sample.parquet").unlink()
+    import_cue(run, "g", 0.0, overwrite=True)
+    assert written_tables(run) == {}
+    with refused(run, "Run `turnprobe audit` again"):
+        pipelines.probe(run, **CURVE)
