@@ -175,6 +175,7 @@ def test_placebo_boundaries_lie_in_speech_with_tails_as_long_as_the_real_ones(au
     assert not pauses["turn_end"].between(pauses["start"] + 0.001, pauses["end"] - 0.001).any()
 
 
+@pytest.mark.slow
 def test_the_audit_says_its_cost_follows_a_moved_corpus_and_redoes_a_replaced_stream(calls, tmp_path, capsys):
     corpus, run = shutil.copytree(calls, tmp_path / "corpus"), tmp_path / "run"
     pipelines.extract(corpus, run, f"{PLANTED}Peeker", limit=12)

@@ -7,6 +7,7 @@ from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 
 
+@pytest.mark.slow
 def test_either_listing_is_a_corpus_whose_turns_stand(calls, tmp_path, turnprobe):
     listing = tmp_path / "cuts.csv"
     listing.write_text(turnprobe("cuts", calls, "--snap", "off", "--textgrid", tmp_path / "grids").stdout)

@@ -18,6 +18,7 @@ def run(extracted, tmp_path):
     return shutil.copytree(extracted, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_finished_work_and_the_same_command_resumes(
     calls, tiny_encoder, extracted, tmp_path, monkeypatch
 ):
@@ -50,6 +51,7 @@ def test_too_little_disk_is_an_error_before_any_work(calls, tmp_path, monkeypatc
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_further_encoders_and_layers_join_a_cache_whose_corpus_has_moved(run, calls, tmp_path):
     moved, second = shutil.copytree(calls, tmp_path / "moved"), save_random_model("hubert", tmp_path / "hubert")
     untouched = (run / "cache.zarr/tiny/0/c/0/0").stat().st_mtime_ns

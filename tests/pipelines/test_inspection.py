@@ -14,6 +14,7 @@ def flip_a_byte(path):
     path.write_bytes(content)
 
 
+@pytest.mark.slow
 def test_info_exits_1_on_damage(run, turnprobe):
     healthy = turnprobe("info", run)
     assert (healthy.returncode, "60 cuts by 12 speakers" in healthy.stdout) == (0, True)

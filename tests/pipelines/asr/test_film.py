@@ -79,6 +79,7 @@ def test_a_killed_command_resumes_to_the_same_result(run, turnprobe):
     assert (run / "whole/results/wer.csv").read_text() == (run / "results/wer.csv").read_text()
 
 
+@pytest.mark.slow
 def test_settings_never_mix_and_holm_covers_several_runs(run, tmp_path):
     tiny = QUICK | {"add": "answer", "seeds": 1, "limit": 8}
     pipelines.film(run, epochs=1, **tiny)
@@ -92,6 +93,7 @@ def test_settings_never_mix_and_holm_covers_several_runs(run, tmp_path):
         pipelines.transcribe(run / "models/film/learned-seed0", [])
 
 
+@pytest.mark.slow
 def test_unfit_caches_are_explained(run, extracted, tmp_path, capsys):
     with pytest.raises(UserError, match=r"own frame rate.*holds turns at a frame rate of 25 Hz.*--task asr"):
         pipelines.film(extracted)

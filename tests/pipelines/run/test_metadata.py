@@ -30,6 +30,7 @@ def write_metadata(run, **columns):
     return path
 
 
+@pytest.mark.slow
 def test_following_the_message_of_by_joins_a_table_and_keeps_every_stream(run, calls, tmp_path, monkeypatch):
     import_cue(run, "g", 1.0)
     with refused(run, "--by age is not a column.*add --metadata FILE"):

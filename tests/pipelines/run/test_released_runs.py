@@ -135,6 +135,7 @@ def test_a_released_runs_results_are_not_shown_for_other_speakers(turn_run):
             command(turn_run)
 
 
+@pytest.mark.slow
 def test_a_released_runs_damaged_result_is_made_again(turn_run, plain_report):
     curve = written_tables(turn_run)["curve"]
     min(turn_run.glob("parts/curve-*/curve.parquet")).write_bytes(b"PAR1")

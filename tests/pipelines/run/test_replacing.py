@@ -112,6 +112,7 @@ def test_probe_with_overwrite_fits_again_and_keeps_other_rows(run, monkeypatch):
     assert written_tables(run) == before
 
 
+@pytest.mark.slow
 def test_extract_and_audit_with_overwrite_and_a_mistake_change_nothing(run, calls, tmp_path, monkeypatch):
     pipelines.probe(run, **CURVE)
     for options, message in (
@@ -161,6 +162,7 @@ def test_film_with_overwrite_keeps_its_models_until_it_has_new_ones(tmp_path, mo
     assert weights.is_file()
 
 
+@pytest.mark.slow
 def test_probe_never_writes_into_another_run_or_over_its_results(run, audited_base, tmp_path):
     other = shutil.copytree(audited_base, tmp_path / "other")
     for folder, strength in ((run, 1.0), (other, 2.0)):

@@ -56,6 +56,7 @@ def test_the_clocks_row_does_not_depend_on_when_an_encoder_was_added(run, fresh,
 
 
 @pytest.mark.parametrize("out", [".", "../out"])
+@pytest.mark.slow
 def test_edited_speakers_give_new_numbers(run, fresh, out):
     options = CURVE | {"only": "curve,audit"}
     pipelines.probe(run, **options, out=run / out)
@@ -71,6 +72,7 @@ def test_edited_speakers_give_new_numbers(run, fresh, out):
     assert json.loads((run / out / "manifest.json").read_text())["probe"]["reported_speakers"] == 10
 
 
+@pytest.mark.slow
 def test_an_import_takes_back_the_results_of_the_stream_that_it_replaces(run, fresh, tmp_path):
     import_cue(run, "g", 4.0)
     for out in (None, tmp_path / "out"):
@@ -147,6 +149,7 @@ def test_a_job_cannot_read_what_its_key_leaves_out(run):
             read()
 
 
+@pytest.mark.slow
 def test_an_import_succeeds_on_a_run_with_a_damaged_audit_and_leaves_nothing_stale(run):
     import_cue(run, "g", 4.0)
     pipelines.probe(run, **CURVE)
