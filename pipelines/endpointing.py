@@ -10,7 +10,7 @@ from turnprobe.pipelines.run.files import output_files
 from turnprobe.pipelines.run.locks import working_in
 from turnprobe.pipelines.run.metadata import kept_metadata
 from turnprobe.pipelines.run.ownership import OwnFiles
-from turnprobe.pipelines.run.results_folder import check_results_folder, held_settings, open_store
+from turnprobe.pipelines.run.results_folder import check_results_folder, latest_settings, open_store
 from turnprobe.pipelines.study import endpointers, making
 from turnprobe.pipelines.study.declared import Declared
 from turnprobe.pipelines.study.publishing import publish
@@ -24,7 +24,7 @@ def endpoint(run: PathLike, *, out: PathLike | None = None, overwrite: bool = Fa
     The seed and protocol are those of the results already in the folder. Returns all of its tables.
     """
     cache, folder = Cache.open(as_path(run)).require_task(TURNS, "endpoint"), as_path(out or run).absolute()
-    settings = Settings.read(held_settings(folder, cache))
+    settings = Settings.read(latest_settings(folder, cache))
     study = Study(cache.run.absolute(), settings, kept_metadata(folder, cache.run))
     key = endpointers.wanted(study)
     endpointers.pauses_of(Declared(study, key))

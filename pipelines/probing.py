@@ -106,7 +106,6 @@ def _explain(study: Study, request: Request) -> None:
     if study.state.audit is None:
         say("This run has no audit, so it has only the offline reading. `turnprobe audit` adds the streaming one.")
         return
-    _ = study.state.audit.sample
     sources = (*request.layers, *request.added, *study.given)
     for stream in dict.fromkeys(source.stream for source in sources if not study.streaming_kind(source)):
         imported = study.state.streams[stream].kind == Kind.IMPORTED

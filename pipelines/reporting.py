@@ -104,5 +104,5 @@ def _withdraw_stale(run: Path, state: RunState) -> None:
                 publish(Study(run.absolute(), Settings.read(settings), state.metadata), store, run)
             write_report(run)
             return
-    withdraw_results(OwnFiles(run))
+    withdraw_results(OwnFiles(run), settings)
     store.tidy()

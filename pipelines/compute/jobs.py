@@ -20,7 +20,6 @@ from turnprobe.pipelines.options import job_count
 
 _MEMORY_BUDGET = 3.0e9
 _BUDGET_PER_JOB_ASKED = 0.75e9
-_STEPS_WAITING_PER_THREAD = 3
 _FEWEST_BATCHES = 4
 
 
@@ -45,12 +44,18 @@ class Scheduler:
         with progress(title, sum(map(_weight, jobs))) as advance, threadpool_limits(1):
             while waiting or running:
                 threads, budget = self._workers.size()
-                while waiting and (not running or _fit_together([*running.values(), waiting[0]], threads, budget)):
+                while waiting and (not running or self._fit([*running.values(), waiting[0]], threads, budget)):
                     job = waiting.popleft()
                     running[self._workers.begin(job, _graph(job, threads), priority=len(waiting))] = job
                 for future in self._workers.next_finished(running):
                     keep(future.result())
                     advance(_weight(running.pop(future)))
+
+    def _fit(self, jobs: Sequence[Job], threads: int, budget: float) -> bool:
+        """Say whether these may run together: they fit in memory, and are no more work than keeps all threads busy."""
+        steps = sum(len(job.steps) for job in jobs)
+        is_too_much = len(jobs) > 2 and steps > self._workers.STEPS_PER_THREAD * threads
+        return not is_too_much and _bytes_needed(jobs, threads) <= budget
 
 
 @contextmanager
@@ -72,11 +77,6 @@ def _weight(job: Job) -> int:
 def _bytes_needed(jobs: Sequence[Job], threads: int) -> float:
     step_sizes = sorted((job.step_bytes for job in jobs for _ in job.steps), reverse=True)
     return sum(job.loaded_bytes for job in jobs) + sum(step_sizes[:threads])
-
-
-def _fit_together(jobs: Sequence[Job], threads: int, budget: float) -> bool:
-    is_enough_work = len(jobs) > 2 and sum(len(job.steps) for job in jobs) > _STEPS_WAITING_PER_THREAD * threads
-    return not is_enough_work and _bytes_needed(jobs, threads) <= budget
 
 
 def _graph(job: Job, threads: int) -> Any:
@@ -138,10 +138,12 @@ def _forget_loaded() -> None:
 class _Threads:
     """Dask's threaded scheduler, with one pool for the graphs of all jobs."""
 
+    STEPS_PER_THREAD = 3
+
     def __init__(self, threads: int, budget: float) -> None:
         self._threads, self._budget = threads, budget
         self._pool = ThreadPoolExecutor(threads)
-        self._waiters = ThreadPoolExecutor(_STEPS_WAITING_PER_THREAD * threads)
+        self._waiters = ThreadPoolExecutor(self.STEPS_PER_THREAD * threads)
 
     def __enter__(self) -> "_Threads":
         return self
@@ -162,6 +164,8 @@ class _Threads:
 
 
 class _Cluster:
+    STEPS_PER_THREAD = 16  # A worker should never wait for the command to hand it more.
+
     def __init__(self, client: Any) -> None:
         self._client = client
 

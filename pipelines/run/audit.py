@@ -56,10 +56,13 @@ class Audit:
         """The prefixes and the placebo, opened once, since each checks its long table of cuts."""
         return {name: Cache.open(self.folder / name) for name in (PREFIXES, PLACEBO) if is_run(self.folder / name)}
 
+    def require_tables(self) -> None:
+        _ = self.sample, [cache.cuts for cache in self.caches.values()]
+
     def is_planned(self) -> bool:
         """Say whether its sample and its tables of cuts are all there."""
         try:
-            _ = self.sample, [cache.cuts for cache in self.caches.values()]
+            self.require_tables()
         except DamagedCacheError:
             return False
         return set(self.caches) >= set(self.record.get("caches", [PREFIXES]))

@@ -28,7 +28,7 @@ def withdraw_report(files: OwnFiles) -> None:
     files.remove([REPORT, *figure_files(files)])
 
 
-def withdraw_results(files: OwnFiles) -> None:
+def withdraw_results(files: OwnFiles, settings: Mapping[str, str]) -> None:
     """Remove all that was published. Models stay, and so does whatever a user keeps beside it."""
     files.remove([*figure_files(files), *(file for task in TASKS for file in output_files(task))])
-    update_manifest(files.folder, probe=None, asr=None, made_from=None)
+    update_manifest(files.folder, probe=None, asr=None, made_from=None, last_settings=dict(settings) or None)

@@ -32,6 +32,11 @@ def held_settings(folder: Path, cache: Cache) -> dict[str, str]:
     return {name: value for name, value in pieces[0].items() if is_setting(name)} if pieces else {}
 
 
+def latest_settings(folder: Path, cache: Cache) -> dict[str, str]:
+    """Return the settings of a folder's results, even if all of those have been taken back."""
+    return held_settings(folder, cache) or read_note(folder / MANIFEST).get("last_settings", {})
+
+
 def require_current(folder: Path, remedy: str, pieces: list[MadeFrom] | None = None) -> None:
     """Refuse results, or these pieces of them, whose inputs were replaced. With no run at hand, none can have been."""
     if (run := run_of(folder)) is None:
@@ -47,6 +52,8 @@ def check_results_folder(folder: Path, state: RunState, settings: MadeFrom, over
     cache, is_elsewhere = state.cache, folder.resolve() != state.cache.run.resolve()
     if is_elsewhere and is_run(folder):
         raise UserError(f"{folder} is another run, with results of its own. Give --out another folder.")
+    if state.audit:
+        state.audit.require_tables()
     if overwrite:
         return
     if is_elsewhere and "extract" not in read_note(folder / MANIFEST):

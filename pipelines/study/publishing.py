@@ -47,6 +47,7 @@ def publish(study: Study, store: Store, folder: Path, seconds: dict[str, float] 
         extract=cache_section(study.cache, study.state.cuts),
         probe=_probe_section(study) | {"seconds": earlier_seconds | (seconds or {})},
         asr=None,
+        last_settings=None,
         run=place_of_run(study.run, folder),
         made_from=made_from,
     )

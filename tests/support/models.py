@@ -5,6 +5,7 @@ import os
 import numpy as np
 import torch
 import transformers
+from safetensors.numpy import load_file
 
 _WAVEFORM = {
     "hidden_size": 32,
@@ -70,9 +71,10 @@ def save_random_model(kind, folder, change=lambda model: None):
 
 
 def change_one_weight(folder):
-    """Change the last weight in a model's file, and keep the file's size and modification time."""
+    """Change a weight of a wav2vec2's first block, and keep the file's size and modification time."""
     path = folder / "model.safetensors"
-    content, status = bytearray(path.read_bytes()), path.stat()
-    content[-4:] = np.float32(3).tobytes()
-    path.write_bytes(content)
+    weights, content, status = load_file(path), path.read_bytes(), path.stat()
+    (matrix,) = (weights[name] for name in weights if name.endswith("layers.0.feed_forward.output_dense.weight"))
+    place = content.index(matrix.tobytes())
+    path.write_bytes(content[:place] + np.float32(30).tobytes() + content[place + 4 :])
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -49,7 +49,7 @@ def test_a_change_anywhere_in_a_model_is_seen_and_overwrite_encodes_it(one_call,
         pipelines.extract(one_call, folder, model, **options, overwrite=True)
     assert_same_cache(run, tmp_path / "fresh")
     assert Cache.open(run).stream("tiny").id == Cache.open(tmp_path / "fresh").stream("tiny").id
-    assert before.shape == Cache.open(run).read_layer("tiny", 2).shape
+    assert np.abs(before - Cache.open(run).read_layer("tiny", 2)).max() > 0.1
 
 
 def test_blanked_audio_is_seen_and_overwrite_encodes_it(one_call, tmp_path):

@@ -156,5 +156,15 @@ def test_an_import_succeeds_on_a_run_with_a_damaged_audit_and_leaves_nothing_sta
     (run / "audit/sample.parquet").unlink()
     import_cue(run, "g", 0.0, overwrite=True)
     assert written_tables(run) == {}
-    with refused(run, "Run `turnprobe audit` again"):
-        pipelines.probe(run, **CURVE)
+    for command in (pipelines.probe, pipelines.endpoint):
+        with refused(run, "Run `turnprobe audit` again"):
+            command(run)
+
+
+def test_endpoint_keeps_the_seed_of_results_that_were_all_taken_back(run):
+    import_cue(run, "g", 4.0)
+    pipelines.probe(run, **CURVE, encoders="g", seed=3)
+    import_cue(run, "g", 0.0, overwrite=True)
+    assert written_tables(run) == {}
+    pipelines.endpoint(run)
+    assert json.loads((run / "manifest.json").read_text())["probe"]["seed"] == 3
