@@ -1,5 +1,6 @@
 """turnprobe writes over or deletes only what it has recorded as its own, or what `--overwrite` names."""
 
+import base64
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,17 @@ from turnprobe.extract.digests import file_digest
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.console import say
-from turnprobe.pipelines.run.files import CARD, DRAWN, FIGURES, MANIFEST, METADATA, output_files, read_note, write_json
+from turnprobe.pipelines.run.files import (
+    CARD,
+    DRAWN,
+    FIGURES,
+    MANIFEST,
+    METADATA,
+    REPORT,
+    output_files,
+    read_note,
+    write_json,
+)
 from turnprobe.pipelines.run.locks import locked
 from turnprobe.pipelines.run.manifest import task_of_results
 
@@ -105,5 +116,17 @@ class OwnFiles:
         names = [CARD] if "extract" in manifest else []
         if task := task_of_results(manifest):
             names += [*output_files(task), METADATA]
-            names += [f"{FIGURES}/{name}" for name in read_note(self.folder / DRAWN).get("figures", [])]
+            drawn = (f"{FIGURES}/{name}" for name in read_note(self.folder / DRAWN).get("figures", []))
+            names += self._not_swapped(drawn)
         return {name: [file_digest(self.folder / name)] for name in names if (self.folder / name).is_file()}
+
+    def _not_swapped(self, figures: Iterable[str]) -> list[str]:
+        """The report holds a copy of each PNG that turnprobe drew, so one that it lacks is a user's."""
+        if not (self.folder / REPORT).is_file():
+            return list(figures)
+        page, paths = (self.folder / REPORT).read_bytes(), {name: self.folder / name for name in figures}
+        return [
+            name
+            for name, path in paths.items()
+            if path.is_file() and (path.suffix != ".png" or base64.b64encode(path.read_bytes()) in page)
+        ]

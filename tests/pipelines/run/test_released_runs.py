@@ -128,6 +128,12 @@ def test_a_released_runs_results_are_not_shown_once_their_inputs_change(turn_run
     assert not (turn_run / "detector.json").exists()
 
 
+def test_a_users_figure_in_a_released_run_is_kept_and_ours_are_not(turn_run, plain_report):
+    (turn_run / "figures/curve.png").write_text("a figure of mine")
+    pipelines.report(turn_run)
+    assert [path.read_text() for path in turn_run.glob("figures/*")] == ["a figure of mine"]
+
+
 def test_a_released_runs_results_are_not_shown_for_other_speakers(turn_run):
     merge_speakers(turn_run)
     for command in (pipelines.report, pipelines.LiveDetector):
