@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.analysis.bootstrap import SpeakerBootstrap, leave_one_out, two_sided_p
-from turnprobe.analysis.gains import Scores, gain_rows
+from turnprobe.analysis.gains import Scores, gain_intervals, gain_rows
 from turnprobe.analysis.metrics import Scorer
 from turnprobe.extract.frames import Ints
 
@@ -20,17 +20,17 @@ def scan_scorer(labels: Ints, bootstrap: SpeakerBootstrap) -> Scorer:
 
 
 def feature_rows(
-    scores: Mapping[str, Scores], bootstrap: SpeakerBootstrap, refit_factor: float
+    scores: Mapping[str, Scores], bootstrap: SpeakerBootstrap, random_frames: float
 ) -> list[dict[str, Any]]:
     """Return every quantity of one metric. `scores` has each feature's, from a `scan_scorer`."""
     draws = len(bootstrap.draws)
     resampled = {feature: both.of_draws(slice(draws)) for feature, both in scores.items()}
     # Five shifts say little about one feature's luck of fitting, and 41 times five say enough.
-    refit_variance = float(np.mean([refit_factor * one.refit_variance() for one in resampled.values()]))
+    refit_variance = float(np.mean([one.refit_variance(random_frames) for one in resampled.values()]))
     rows = []
     for feature, both in scores.items():
         left_out = both.of_draws(slice(draws, None)).quantities()
-        for row in gain_rows(resampled[feature], bootstrap, refit_variance):
+        for row in gain_rows(both.metric, gain_intervals(resampled[feature], bootstrap, refit_variance)):
             if row["quantity"] in _TESTED:
                 row["p"] = two_sided_p(row["value"], left_out[row["quantity"]], refit_variance)
             rows.append({"feature": feature} | row)

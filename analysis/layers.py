@@ -1,5 +1,6 @@
 """How far each layer, alone, is behind its encoder's best."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,16 +23,22 @@ class LayerScores:
 
 
 def behind_best(layers: Sequence[LayerScores]) -> pd.DataFrame:
-    """The select speakers choose the best layer. The raw input is compared with the best of all encoders."""
+    """The select speakers choose the best layer. The raw input is compared with the best of all encoders.
+
+    Where it was scored on several sets of frames, the set that most layers share is taken.
+    """
     rows = []
+
+    def rivals_of(scored: LayerScores) -> list[LayerScores]:
+        alike = (other for other in layers if (other.frames, other.detector) == (scored.frames, scored.detector))
+        return [other for other in alike if scored.encoder in (other.encoder, RAW_INPUT)]
+
+    versions = defaultdict(list)
     for scored in layers:
-        rivals = (
-            other
-            for other in layers
-            if (other.frames, other.detector) == (scored.frames, scored.detector)
-            and scored.encoder in (other.encoder, RAW_INPUT)
-        )
-        best = min(rivals, key=lambda rival: rival.draws["select_bits"].iloc[0])
+        versions[scored.encoder, scored.layer, scored.reading].append(scored)
+    for on_each_frames in versions.values():
+        scored = max(on_each_frames, key=lambda version: len(rivals_of(version)))
+        best = min(rivals_of(scored), key=lambda rival: rival.draws["select_bits"].iloc[0])
         names = {"encoder": scored.encoder, "layer": scored.layer, "reading": scored.reading}
         for metric in METRICS:
             ahead, behind = (best, scored) if HIGHER_IS_BETTER[metric] else (scored, best)

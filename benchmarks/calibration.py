@@ -1,69 +1,128 @@
-"""`make calibrate`: how often the verdicts find timing that is not there, and timing that is."""
+"""`make calibrate`: how often each verdict is wrong, and how often a planted gain is found. It resumes if stopped."""
 
 import argparse
 import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import product
+from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
-from scipy.optimize import brentq
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
-from sklearn.preprocessing import SplineTransformer
+from joblib import Memory, Parallel, delayed
 from tqdm import tqdm
 
-from tests.support.calibration import SAMPLED, trial
-from tests.support.simulation import simulate
-from turnprobe.extract.frames import MAIN_COLLAR, rng_for
-from turnprobe.probes.design import PROTOCOLS
-from turnprobe.probes.targets import DROPPED, collar_labels
+from benchmarks.timing import WORK
+from benchmarks.true_gains import Truth, plant
+from tests.support.calibration import NARROW, WIDE, Case, trial
+from tests.support.simulation import WITHOUT_TIMING
+from turnprobe.extract.digests import digest_of, file_digest
 
 PLANTED_BITS = 0.01
+CUES = ("linear", "slow", "rise-or-fall", "brief", "shared")
+SPEAKERS = (12, 40, 200)
+
+# What is added to each corpus of a cell, in turn: as many with timing as without.
+_UNTIMED = (*WITHOUT_TIMING, "noise", "noise")
+_ROTA = [kinds for pair in zip(CUES * 2, _UNTIMED, strict=True) for kinds in pair]
+_SOURCES = ("probes", "analysis", "pipelines/study", "tests/support", "benchmarks")
+_TABLE = "table"
 
 
-def strength_worth(bits: float) -> float:
-    """Find, with scikit-learn on one large corpus, the timing that adds this much to layer and clock."""
-    corpus = simulate(1500, rng_for("strength"))
-    labels = collar_labels(corpus.frames, MAIN_COLLAR)
-    kept = labels != DROPPED
-    clock = SplineTransformer(n_knots=5, knots="quantile").fit_transform(np.log1p(corpus.frames.position)[:, None])
-    weights = 1 / np.bincount(labels[kept])[labels[kept]]
+def cases(corpora: int, truths: dict[str, Truth]) -> Iterator[tuple[str, Case, int]]:
+    """Yield what each corpus is for, its case and its number. Wide cells and further cases get a quarter as many."""
+    linear, one_side = truths["linear"].strength, truths["one side"].strength
+    for number in range(corpora):
+        for dims, sampled, columns, speakers in product((NARROW, WIDE), (False, True), (5, 82), SPEAKERS):
+            if dims == NARROW or number % 4 == 0:
+                turn = number if dims == NARROW else number // 4 + len(_ROTA) // 2 * sampled
+                kinds = _ROTA[turn % len(_ROTA)]
+                strength = truths[kinds].strength if kinds in truths else 0.0
+                yield _TABLE, Case(kinds, speakers, strength, dims, sampled, columns), number
+        if number % 4 == 0:
+            untimed = WITHOUT_TIMING[number // 4 % len(WITHOUT_TIMING)]
+            further = {
+                "No timing, 13 layers, sampled": Case(untimed, 40, sampled=True, layers=13),
+                "No timing, `paper` protocol": Case(untimed, 40, protocol="paper"),
+                "A cue to each cut's length": Case("cut", 200),
+                "A non-linear function of the layer": Case("function", 200),
+                "Timing in a recurring agent only": Case("one side", 60, 2 * one_side),
+                "Timing spread over 82 columns, sampled": Case("linear", 200, linear, NARROW, True, 82, spread=True),
+            }
+            yield from ((purpose, case, number) for purpose, case in further.items())
 
-    def cross_entropy(*parts: np.ndarray) -> float:
-        features = np.hstack(parts)[kept]
-        model = LogisticRegression(solver="newton-cholesky", class_weight="balanced").fit(features, labels[kept])
-        return log_loss(labels[kept], model.predict_proba(features), sample_weight=weights) / np.log(2)
 
-    alone = cross_entropy(corpus.layer, clock)
+def outcome(purpose: str, case: Case, number: int, truth: Truth | None) -> dict:
+    bits, verdicts = trial(case, number)
+    found = {"purpose": purpose, "verdict": verdicts["verdict"].iloc[0], "needed": verdicts["speakers_needed"].iloc[0]}
+    found |= {"any helps": (verdicts["verdict"] == "helps").any(), "opening": verdicts["beyond_chance"].any()}
+    for row in bits[bits["quantity"].isin(["gain", "gain_corrected"])].itertuples() if truth else ():
+        found[f"{row.quantity}, {row.detector}"] = row.low <= getattr(truth, row.quantity) <= row.high
+    return asdict(case) | found
 
-    def shortfall(strength: float) -> float:
-        return alone - cross_entropy(corpus.layer, clock, corpus.added("timing", rng_for("timing"), strength)) - bits
 
-    return brentq(shortfall, 0.05, 1.5, xtol=1e-3)
+def rates(trials: pd.DataFrame) -> dict[str, str]:
+    """Return each rate as a count out of the corpora that could have shown it."""
+    kinds, timed = trials["kinds"], trials["kinds"].isin(CUES)
+    has_speaker_cue = kinds.str.contains("speaker")
+
+    def share(verdict: str, among: pd.Series) -> str:
+        return f"{(trials['verdict'][among] == verdict).sum()}/{among.sum()}"
+
+    def covered(quantity: str) -> str:
+        return f"{trials[f'{quantity}, logistic'][timed].sum()}/{timed.sum()}"
+
+    return {
+        "False `helps`": share("helps", ~timed),
+        "False `redundant`": share("redundant", timed),
+        "False `shortcut`": share("shortcut", ~has_speaker_cue),
+        "Covers gain": covered("gain"),
+        "Covers corrected": covered("gain_corrected"),
+        **{f"Finds {cue}": share("helps", kinds == cue) for cue in CUES[:4]},
+        "Names shortcut": share("shortcut", has_speaker_cue),
+        "Noise `redundant`": share("redundant", kinds == "noise"),
+    }
+
+
+def main_table(trials: pd.DataFrame) -> list[dict]:
+    rows = []
+    for speakers, of_size in trials.groupby("speakers"):
+        for (dims, sampled, columns), cell in of_size.groupby(["dims", "sampled", "columns"]):
+            names = {"Speakers": speakers, "Layer": dims, "Frames": "sampled" if sampled else "all", "Added": columns}
+            rows.append(names | rates(cell))
+        rows.append({"Speakers": f"**{speakers}**", "Layer": "", "Frames": "", "Added": ""} | rates(of_size))
+    return [*rows, {"Speakers": "**All**", "Layer": "", "Frames": "", "Added": ""} | rates(trials)]
+
+
+def further_table(trials: pd.DataFrame) -> list[dict]:
+    return [
+        {"Case": purpose, "Speakers": found["speakers"].iloc[0], "Corpora": len(found)}
+        | {f"`{name}`": (found["verdict"] == name).sum() for name in ("helps", "shortcut", "redundant", "inconclusive")}
+        | {"Any layer `helps`": found["any helps"].sum(), "The opening names one": found["opening"].sum()}
+        for purpose, found in trials.groupby("purpose", sort=False)
+    ]
+
+
+def print_table(rows: list[dict]) -> None:
+    for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
+        print("|", " | ".join(map(str, cells)), "|")
+    print()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=int, default=200, help="how many to simulate for each row")
-    parser.add_argument("--speakers", type=int, nargs="+", default=[12, 40, 200])
-    parser.add_argument("--sampled", action="store_true", help="calibrate the sampled streaming reading instead")
-    options = parser.parse_args()
-    cases = [(speakers, 0.0) for speakers in options.speakers] + [(max(options.speakers), strength_worth(PLANTED_BITS))]
-    tasks = [
-        delayed(trial)(speakers, number, strength, protocol)
-        for number in range(options.corpora)
-        for speakers, strength in cases
-        for protocol in ([SAMPLED] if options.sampled else PROTOCOLS)
-    ]
-    found = Parallel(n_jobs=-1, return_as="generator")(tasks)
-    trials = pd.DataFrame(tqdm(found, total=len(tasks), mininterval=1 if sys.stderr.isatty() else 60))
-    shares = trials.drop(columns="kinds").groupby(["protocol", "planted", "speakers"]).mean()
-    print(f"Percent of {options.corpora} corpora each; timing is worth {PLANTED_BITS} bits.")
-    print((100 * shares).round(1).to_string(), end="\n\nWith no timing, by what was added:\n")
-    untimed = trials[trials["planted"] == "nothing"]
-    print(
-        (100 * untimed.drop(columns=["planted", "speakers"]).groupby(["protocol", "kinds"]).mean()).round(1).to_string()
-    )
+    parser.add_argument("--corpora", type=int, default=200, help="for each narrow cell; a wide one gets a quarter")
+    corpora = parser.parse_args().corpora
+    code = digest_of([file_digest(path) for folder in _SOURCES for path in sorted(Path(folder).rglob("*.py"))])
+    remembered = Memory(WORK / "calibration" / code, verbose=0).cache
+    cues, pool = (*CUES, "one side"), Parallel(n_jobs=-1, return_as="generator", batch_size=1)
+    truths = dict(zip(cues, pool(delayed(remembered(plant))(cue, PLANTED_BITS) for cue in cues), strict=True))
+
+    task = delayed(remembered(outcome))
+    tasks = [task(purpose, case, number, truths.get(case.kinds)) for purpose, case, number in cases(corpora, truths)]
+    trials = pd.DataFrame(tqdm(pool(tasks), total=len(tasks), mininterval=1 if sys.stderr.isatty() else 60))
+    trials.to_csv(WORK / "calibration.csv", index=False)
+    print_table(main_table(trials[trials["purpose"] == _TABLE]))
+    print_table(further_table(trials[trials["purpose"] != _TABLE]))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The baseline for extraction: a float32 transformers loop that saves every layer of each WAV in a folder."""
+"""The baseline for extraction: a transformers loop that saves every layer of each WAV in a folder."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,7 @@ import torch
 import transformers
 
 
-def main(name: str, wavs: Path, output: Path) -> None:
+def main(name: str, wavs: Path, output: Path, precision: str) -> None:
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
     model.to("cuda" if torch.cuda.is_available() else "cpu")
@@ -17,8 +17,8 @@ def main(name: str, wavs: Path, output: Path) -> None:
     output.mkdir()
     for path in sorted(wavs.iterdir()):
         samples, rate = soundfile.read(path, dtype="float32")
-        with torch.inference_mode():
-            inputs = extractor(samples, sampling_rate=rate, return_tensors="pt").to(model.device)
+        inputs = extractor(samples, sampling_rate=rate, return_tensors="pt", device=model.device.type).to(model.device)
+        with torch.inference_mode(), torch.autocast(model.device.type, enabled=precision == "autocast"):
             layers = encoder(**inputs, output_hidden_states=True).hidden_states
         np.save(output / path.stem, torch.cat(layers)[:, : len(samples) // 320].half().cpu().numpy())
 
@@ -26,4 +26,4 @@ def main(name: str, wavs: Path, output: Path) -> None:
 if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
+    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4])

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from turnprobe.analysis.tables import Tables
+from turnprobe.analysis.units import units_sentence
 from turnprobe.extract.cache.layout import TURNS
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Kind
@@ -19,7 +20,7 @@ from turnprobe.pipelines.run.ownership import OwnFiles
 from turnprobe.pipelines.run.results_folder import check_results_folder, open_store
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.pipelines.study import making
-from turnprobe.pipelines.study.publishing import publish
+from turnprobe.pipelines.study.publishing import probe_section, publish
 from turnprobe.pipelines.study.request import Request
 from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Settings, Study
@@ -95,12 +96,14 @@ def probe(
 
 def _explain(study: Study, request: Request) -> None:
     """Say whom the study reports on, and what it leaves out."""
-    usable = study.design.usable
+    usable, scored = study.design.usable, ScoredFrames(study.design)
     told = (
         f"Protocol {study.settings.protocol}, seed {study.settings.seed}: reporting on "
-        f"{ScoredFrames(study.design).bootstrap.size} of {usable.sum()} speakers."
+        f"{scored.speakers} of {usable.sum()} speakers."
     )
     say(told if usable.all() else f"{told} Left out {(~usable).sum()} more who lack frames of one class.")
+    if about_units := units_sentence(probe_section(study)):
+        say(about_units)
     for collar in {collar for _, collar in request.curve_settings() if not study.design.supports(collar)}:
         say(f"Leaving out collar {collar}: under it, some split lacks frames of one class.")
     if study.state.audit is None:

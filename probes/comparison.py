@@ -8,7 +8,9 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from turnprobe.extract.frames import MAIN_COLLAR, Bools, Floats, Ints, rng_for
+from turnprobe.probes.ceiling import Slopes
 from turnprobe.probes.design import SHIFTS, Design
+from turnprobe.probes.estimators.adaptive_logistic import AdaptiveLogisticProbe, with_magnitudes
 from turnprobe.probes.estimators.detector import Detector, family_logits
 from turnprobe.probes.estimators.logistic import LogisticProbe
 from turnprobe.probes.estimators.mlp import MLPProbe
@@ -30,8 +32,10 @@ _SUREST_LOGIT = 27.0  # a probability of 2e-12, which float64 still tells from 0
 
 def make_detector(name: str, design: Design) -> Detector:
     if name == "logistic":
-        return LogisticProbe(scoring=design.protocol.scoring)
-    return MLPProbe(random_state=int(rng_for(design.seed, "mlp").integers(2**31)))
+        kind = AdaptiveLogisticProbe if design.protocol.weighs_added else LogisticProbe
+        return kind(scoring=design.protocol.scoring)
+    seed = int(rng_for(design.seed, "mlp").integers(2**31))
+    return MLPProbe(random_state=seed, checks_often=design.protocol.checks_often)
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,8 @@ class FittedDetectors:
         rows = design.balanced_rows(inputs.split.fit, collar)
         shared = inputs.shared(rows)
         self.scale: Scale = standardise(shared)
+        for values in (shared, self.scale.factor):
+            values[..., inputs.shared.clock_columns] *= detector.clock_stretch
         fit = detector.fit_additions if tuned else detector.fit_family
         self.members = fit(shared, self.blocks(rows), self.labels[rows], design.frames.speaker[rows])
 
@@ -168,6 +174,14 @@ def reported_answers(batches: Sequence[FittedDetectors]) -> list[list[Answers]]:
     ]
 
 
+def slopes_of(inputs: Inputs, alone: Answers, collar: str) -> Slopes:
+    """Return how the added stream would move a detector that gave these answers for the reported speakers."""
+    design, report = inputs.design, inputs.split.report
+    rows = design.balanced_rows(report, collar)
+    logits, added = alone.logits[np.searchsorted(design.rows_of(report), rows)], with_magnitudes(inputs.added[rows])
+    return Slopes.of(logits, design.labels(collar)[rows], added, design.units.by_recording[design.frames.speaker[rows]])
+
+
 def thresholds(batches: Sequence[FittedDetectors]) -> list[Floats]:
     """Return (members, 1) for each: the logits that catch `RECALL` of the select speakers' positive frames."""
     inputs = batches[0].inputs
@@ -199,6 +213,7 @@ def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]
     """Add each feature by itself. Return its reported logits, in batches of features that share one fit of alone."""
     design, detector = inputs.design, make_detector(name, inputs.design)
     if name == "logistic":
+        detector = LogisticProbe(scoring=design.protocol.scoring)
         # The penalty tuned with the whole stream: one tuned on an uninformative layer would smother any feature.
         rows = design.balanced_rows(inputs.split.fit, collar)
         shared = inputs.shared(rows)

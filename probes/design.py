@@ -9,14 +9,14 @@ import numpy as np
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import MAIN_COLLAR, Bools, Ints, rng_for
 from turnprobe.probes.controls import control_rows
-from turnprobe.probes.splits import QUARTERS, Split, deal_quarters, split_for, too_small
+from turnprobe.probes.splits import QUARTERS, Split, deal_units, split_for, too_small
 from turnprobe.probes.targets import Frames, collar_labels
+from turnprobe.probes.units import Units
 
+METHOD_VERSION = "2"  # Raise it with any change that moves a result, so that stored ones are made afresh.
 MOST_FIT_FRAMES = 30_000
 MOST_CLOSELY_SCORED_FRAMES = 600_000  # over all splits
 SHIFTS = 5
-
-_ONE_QUARTER_FROM_SPEAKERS = 400
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,16 @@ class Protocol:
     gives_clock: bool = False
     residualises: bool = False
     scoring: str = "auc"
-    rotates: bool = False  # and widens its intervals to match
+    weighs_added: bool = False  # by penalties of its own, and with its magnitudes
+    checks_often: bool = False  # whether to stop the MLP, in a small sample
+    rotates: bool = False  # and keeps units together, and widens its intervals
 
 
-PROTOCOLS = {"strict": Protocol(True, True, "bits", True), "paper": Protocol()}
+PROTOCOLS = {"strict": Protocol(True, True, "bits", True, True, True), "paper": Protocol()}
 
 
 class Design:
-    def __init__(self, frames: Frames, protocol: Protocol, seed: int) -> None:
+    def __init__(self, frames: Frames, protocol: Protocol, seed: int, units: Units | None = None) -> None:
         self.frames, self.protocol, self.seed = frames, protocol, seed
         self._labels: dict[str, Ints] = {}
         frame_counts = np.bincount(frames.speaker)
@@ -44,9 +46,9 @@ class Design:
         if problem := too_small(int(self.usable.sum()), int(self.usable[frames.cut_speakers].sum())):
             raise UserError(f"{problem} A speaker is usable if they have frames both near a turn end and well before.")
 
-        quarters = deal_quarters(frame_counts, self.usable, rng_for(seed, "quarters"))
-        rotates = protocol.rotates and self.usable.sum() < _ONE_QUARTER_FROM_SPEAKERS
-        self.splits = [split_for(quarters, rotation) for rotation in range(QUARTERS if rotates else 1)]
+        self.units = units if units and protocol.rotates else Units.apart(len(frame_counts))
+        quarters = deal_units(frame_counts, self.usable, self.units.by_recording, seed)
+        self.splits = [split_for(quarters, rotation) for rotation in range(QUARTERS if protocol.rotates else 1)]
 
     def over(self, frames: Frames) -> "Design":
         """Return the same splits for other frames of the same speakers."""

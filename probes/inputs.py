@@ -60,6 +60,7 @@ class Inputs:
 class _Shared:
     def __init__(self, design: Design, split: Split, base_inputs: Sequence[Rows], clock: bool) -> None:
         self._base_inputs, self._positions, self._clock = base_inputs, design.frames.position, None
+        self.clock_columns = slice(sum(values.shape[1] for values in base_inputs), None)
         if clock:
             fit_positions = self._positions[design.rows_of(split.fit)]
             self._clock = clock_table(fit_positions, int(self._positions.max()) + 1).astype(np.float32)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from turnprobe.extract.frames import Bools, Ints
+from turnprobe.extract.frames import Bools, Ints, rng_for
+from turnprobe.probes.units import FEWEST_UNITS
 
 FEWEST_SPEAKERS = 8
 FEWEST_CUTS = 50
@@ -47,6 +48,16 @@ def deal_quarters(frames_by_speaker: Ints, usable: Bools, rng: Generator) -> Int
         quarters[largest_first] = lightest_first
         load[lightest_first] += frames_by_speaker[largest_first]
     return quarters
+
+
+def deal_units(frames_by_speaker: Ints, usable: Bools, units: Ints, seed: int) -> Ints:
+    """Deal the speakers of a unit into one quarter, if there are enough units for each quarter to have two speakers."""
+    frames_by_unit = np.bincount(units, frames_by_speaker * usable).astype(int)
+    by_unit = deal_quarters(frames_by_unit, frames_by_unit > 0, rng_for(seed, "quarters"))
+    quarters = np.where(usable, by_unit[units], UNUSED)
+    if np.count_nonzero(frames_by_unit) >= FEWEST_UNITS and np.bincount(quarters[usable]).min() >= 2:
+        return quarters
+    return deal_quarters(frames_by_speaker, usable, rng_for(seed, "quarters"))
 
 
 def split_for(quarters: Ints, rotation: int) -> Split:

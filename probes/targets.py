@@ -35,6 +35,10 @@ class Frames:
     def position(self) -> Ints:
         return positions_in_cuts(self.cut_lengths) if self.sampled_positions is None else self.sampled_positions
 
+    @property
+    def past_end(self) -> Ints:
+        return self.position - self.turn_ends[self.cut]
+
     @cached_property
     def speaker(self) -> Ints:
         return self.cut_speakers[self.cut]
@@ -42,7 +46,7 @@ class Frames:
 
 def collar_labels(frames: Frames, collar: str) -> Ints:
     """Return 1, 0 or DROPPED for each frame. `collar` is W in frames, or "after"."""
-    past_end = frames.position - frames.turn_ends[frames.cut]
+    past_end = frames.past_end
     if collar == AFTER:
         labels = (past_end >= 0).astype(int)
     else:

@@ -6,11 +6,12 @@ from itertools import groupby
 import pandas as pd
 
 from turnprobe.analysis.tables import ELAPSED, RAW_INPUT, Results, layer_name, layers_of, where, with_main_detector
+from turnprobe.analysis.units import units_sentence
 from turnprobe.analysis.verdicts import USEFUL_BITS
 from turnprobe.extract.frames import MAIN_COLLAR
 
 _WITHOUT_TIMING = {
-    "shortcut": "gains by a speaker or cut shortcut, with no timing shown",
+    "shortcut": "gains mostly by a speaker or cut shortcut",
     "redundant": "is redundant",
     "inconclusive": "is inconclusive",
 }
@@ -71,17 +72,21 @@ def _where_it_helps(name: str, encoder: str, verdicts: pd.DataFrame, bits: pd.Da
     layers = list(verdicts["layer"])
     having = {kind: list(where(verdicts, verdict=kind)["layer"]) for kind in ("helps", *_WITHOUT_TIMING)}
     subject = "raw log-mel input" if encoder == RAW_INPUT else encoder
-    helped = having["helps"]
+    # Tables of an earlier method lack the column, and are shown as they were.
+    helped = list(verdicts["layer"][verdicts.get("beyond_chance", verdicts["verdict"] == "helps")])
+    maybe_chance = [layer for layer in having["helps"] if layer not in helped]
+    unsettled = [*having["inconclusive"], *maybe_chance]
     if len(layers) == 1 and encoder == RAW_INPUT:
-        lead = f"{name} {'helps' if helped else _WITHOUT_TIMING[verdicts['verdict'].iloc[0]]} on {subject}."
+        outcome = "inconclusive" if maybe_chance else verdicts["verdict"].iloc[0]
+        lead = f"{name} {'helps' if helped else _WITHOUT_TIMING[outcome]} on {subject}."
     elif len(helped) == len(layers):
         lead = f"{name} helps {subject} at {'every layer probed' if len(layers) > 1 else _spans(layers, layers)}."
     elif not helped:
         lead = f"{name} is not shown to help {subject} at any layer probed."
-        if not having["inconclusive"]:
-            lead = f"{name} adds no timing that {subject} lacks, at any layer probed."
+        if len(having["redundant"]) == len(layers):
+            lead = f"{name} adds no timing that these detectors could use to {subject}, at any layer probed."
     elif helped == layers[: len(helped)]:
-        unsure = "" if layers[len(helped)] not in having["inconclusive"] else "clearly "
+        unsure = "" if layers[len(helped)] not in unsettled else "clearly "
         lead = f"{name} stops {unsure}helping {subject} after layer {helped[-1]}."
     else:
         lead = f"{name} helps {subject} at {_spans(helped, layers)}."
@@ -96,11 +101,14 @@ def _where_it_helps(name: str, encoder: str, verdicts: pd.DataFrame, bits: pd.Da
             + (" to the MLP" if row.detector == "mlp" else "")
             for row in timing.loc[list(dict.fromkeys([timing["value"].idxmax(), helped[-1]]))].itertuples()
         ]
-        sentences.append(f"Its timing is worth {', and '.join(sizes)}.")
+        sentences.append(f"Its timing is worth {', and '.join(sizes)}: new, or easier to read than in the layer.")
     if encoder != RAW_INPUT:
         sentences += [
             f"At {_spans(having[kind], layers)} it {text}." for kind, text in _WITHOUT_TIMING.items() if having[kind]
         ]
+        if maybe_chance:
+            count = f"{len(maybe_chance)} {'more ' if helped else ''}layer{'s' if len(maybe_chance) > 1 else ''}"
+            sentences.append(f"The verdict on {count} is narrow enough to be chance, among so many layers.")
     return Point(lead, " ".join(sentences))
 
 
@@ -175,7 +183,7 @@ def _how_sure(results: Results, verdicts: pd.DataFrame) -> Point:
             if few
             else "Another seed, or another corpus, would show how far they carry."
         )
-    return Point(lead, " ".join(sentences))
+    return Point(lead, " ".join([*sentences, units_sentence(settings)]).strip())
 
 
 def _spans(chosen: list[str], layers: list[str]) -> str:

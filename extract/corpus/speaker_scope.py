@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +23,12 @@ _ROLE = (
 ROLE_NAME = re.compile(_ROLE, re.IGNORECASE)
 _COUNTED_NAME = re.compile(rf"(({_ROLE})[ _-]?)?[a-z]|(({_ROLE}|[sp])[ _-]?)?\d{{1,2}}", re.IGNORECASE)
 _SPARE_LABELS = 2
+# Those who take call after call, unlike whoever they talk to.
+_RECURRING_ROLE = re.compile(
+    r"(agent|system|assistant|bot|operator|advisor|rep|host|interviewer|doctor|clinician|therapist|teacher|tutor|"
+    r"moderator|inv|exp)([ _-]?\d{1,2})?",
+    re.IGNORECASE,
+)
 
 
 def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
@@ -48,6 +56,18 @@ def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
     else:
         decision = f"Speaker scope is recording for names such as {examples}, and corpus for the other names."
     return local, decision + (" --speaker-scope overrules this." if scope == "auto" else "")
+
+
+def recurring_roles(recordings: Iterable[str], speakers: Iterable[str]) -> list[str]:
+    """Return the role of each speaker who was named afresh in each recording but may be one person, or else ""."""
+    pairs = list(zip(recordings, speakers, strict=True))
+    roles = {}
+    for recording, speaker in set(pairs):
+        name = speaker.removeprefix(f"{recording}:")
+        if name != speaker and (match := _RECURRING_ROLE.fullmatch(name)):
+            roles[speaker] = match[1].lower()
+    counts = Counter(roles.values())
+    return [role if counts[role := roles.get(speaker, "")] > 1 else "" for _, speaker in pairs]
 
 
 def read_speakers(path: Path) -> tuple[str, ...]:

@@ -1,12 +1,8 @@
 """Results as commit d5536f9 wrote them, with stream ids but no record of their other inputs or their files."""
 
-import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.pipelines.run.audit import AUDIT, PLACEBO
@@ -18,11 +14,6 @@ from turnprobe.pipelines.run.store import KEY_FILE, Key, Store
 _SETTINGS = "study.json"
 _CUTS_CHECKSUM = "the cuts of checksum"
 _UNKNOWN = "unknown"  # matches no digest
-_TABLES = {
-    "baseline": ["baselines"],
-    "selection": ["selection", "agreement", "refit"],
-    "endpoint": ["endpointing", "operating_points", "pause_lengths", "detector"],
-}
 
 
 @dataclass(frozen=True)
@@ -30,7 +21,6 @@ class ReleasedResult:
     folder: Path
     key: Key
     made_from: dict[str, str]
-    is_trusted: bool  # If not, it is made again.
 
 
 def released_results(folder: Path, cache: Cache, manifest: dict[str, Any]) -> list[ReleasedResult]:
@@ -55,25 +45,25 @@ def released_results(folder: Path, cache: Cache, manifest: dict[str, Any]) -> li
             details["layers"] = columns.pop("_layers")
         if stored["kind"] == "audit":
             details["reading"] = _reading_of_check(state, columns)
-        unrecorded, doubted = _unrecorded_inputs(stored["kind"], columns, given_streams)
+        unrecorded = _unrecorded_inputs(stored["kind"], columns, given_streams)
         made_from |= {name: state.digest(name) or _UNKNOWN for name in unrecorded if name not in made_from}
         key = Key(stored["kind"], columns, sorted(made_from), stored["order"], details)
-        results.append(ReleasedResult(path.parent, key, settings | made_from, not doubted))
+        results.append(ReleasedResult(path.parent, key, settings | made_from))
     return results
 
 
-def _unrecorded_inputs(kind: str, columns: dict[str, str], given_streams: list[str]) -> tuple[list[str], bool]:
-    """Return what a result read beyond the streams in its key, and whether it may be stale for that."""
+def _unrecorded_inputs(kind: str, columns: dict[str, str], given_streams: list[str]) -> list[str]:
+    """Return what a result read beyond the streams in its key."""
     if kind in ("baseline", "endpoint"):
-        return [PAUSES], False
+        return [PAUSES]
     if kind == "groups":
-        return [column_input(columns["by"])], False
+        return [column_input(columns["by"])]
     if kind != "audit" or columns["check"] in ("lookahead_ms", "placebo_auc"):
-        return [], False
+        return []
     if columns["encoder"] == "elapsed":
-        return [COMMON_READING], True
+        return [COMMON_READING]
     added = ["prosody"] if columns["check"] == "sample_gain" else []
-    return [stream_input(name) for name in (*given_streams, *added)], bool(given_streams)
+    return [stream_input(name) for name in (*given_streams, *added)]
 
 
 def _reading_of_check(state: RunState, columns: dict[str, str]) -> str:
@@ -85,28 +75,12 @@ def _reading_of_check(state: RunState, columns: dict[str, str]) -> str:
 
 
 def migrate(store: Store, results: list[ReleasedResult]) -> None:
-    """Write each as the store keeps results today. One that is damaged or doubted is recorded as lost."""
+    """Record each as the store does today, without its files: its method is gone, so it is to be made again."""
     for result in results:
-        try:
-            contents: dict[str, Any] = {
-                name: pd.read_parquet(result.folder / f"{name}.parquet") for name in _tables_of(result.key)
-            }
-        except (ValueError, OSError):
-            contents = {}
-        if "detector" in contents:
-            contents["detector"] = json.loads(contents["detector"]["json"].item())
-        store.save(result.key, contents if result.is_trusted else {}, result.made_from)
+        store.save(result.key, {}, result.made_from)
         remove(result.folder)
     for name in (_SETTINGS, "predicted.json"):
         remove(store.folder / name)
-
-
-def _tables_of(key: Key) -> Iterator[str]:
-    yield from _TABLES.get(key.kind, [key.kind])
-    if key.kind == "curve" and key.columns["detector"] == "logistic":
-        yield "penalties"
-    if key.kind == "curve" and key.columns["collar"] == "10":
-        yield from ("frames", "layer_draws")
 
 
 def experiment_inputs(folder: Path, cache: Cache, manifest: dict[str, Any], experiment: str) -> dict[str, str]:

@@ -1,17 +1,20 @@
 """Whether a folder's results still hold, and whether a command may add to them."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from turnprobe.extract.cache.reading import Cache, is_run
 from turnprobe.extract.errors import UserError
+from turnprobe.pipelines.console import say
 from turnprobe.pipelines.run import released
 from turnprobe.pipelines.run.files import MANIFEST, output_files, read_note
 from turnprobe.pipelines.run.guard import require_same
 from turnprobe.pipelines.run.manifest import read_manifest, run_of, task_of_results
 from turnprobe.pipelines.run.ownership import OwnFiles, refuse_foreign
-from turnprobe.pipelines.run.state import MadeFrom, RunState, is_setting
+from turnprobe.pipelines.run.state import ROLES, MadeFrom, RunState, is_setting
 from turnprobe.pipelines.run.store import Store, records_in
+from turnprobe.probes.design import METHOD_VERSION
 
 _REMEDY = "Send these to another folder with --out, or replace those with --overwrite."
 
@@ -76,7 +79,13 @@ def _came_from(folder: Path, manifest: dict[str, Any], cache: Cache) -> bool:
 
 
 def open_store(folder: Path, state: RunState, settings: MadeFrom) -> Store:
-    """Open the store for writing, which migrates any results of an earlier release."""
+    """Open the store for writing, in which the results of an earlier method then count as lost."""
     store = Store(folder, state, settings)
     released.migrate(store, released.released_results(folder, state.cache, read_note(folder / MANIFEST)))
+    current = filter(store.is_current, store.records.values())
+    if outdated := [record.key for record in current if record.key.details.get("method") != METHOD_VERSION]:
+        say(f"{folder} holds results of an earlier method. They are to be made afresh, and verdicts may change.")
+    for key in outdated:
+        reads, details = sorted({*key.reads, ROLES}), key.details | {"method": METHOD_VERSION}
+        store.keep([(replace(key, reads=reads, details=details), {})])
     return store

@@ -10,6 +10,7 @@ import pandas as pd
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Stream
 from turnprobe.extract.corpus.metadata import Metadata
+from turnprobe.extract.corpus.speaker_scope import recurring_roles
 from turnprobe.extract.digests import digest_of
 from turnprobe.pipelines.run.audit import AUDIT, DELAYED, SAMPLED, Audit
 from turnprobe.pipelines.run.metadata import described_cuts, kept_metadata
@@ -19,6 +20,7 @@ MadeFrom = Mapping[str, str]  # by input, its digest. A setting such as --seed s
 CUTS = "cuts"  # their audio, times and speakers
 PAUSES = "pauses"
 COMMON_READING = "common reading"
+ROLES = "recurring roles"
 
 _STREAM, _COLUMN = "stream ", "column "
 
@@ -49,6 +51,13 @@ class RunState:
     @cached_property
     def cuts(self) -> pd.DataFrame:
         return described_cuts(self.cache.cuts, self.metadata)[0] if self.metadata else self.cache.cuts
+
+    @cached_property
+    def roles(self) -> pd.Series:
+        """For each cut, the role whose speakers may all be one person, or "". `--speaker-scope` settles that."""
+        if self.cache.attributes["cut_settings"].get("speaker_scope", "auto") != "auto":
+            return pd.Series("", self.cuts.index)
+        return pd.Series(recurring_roles(self.cuts["recording"], self.cuts["speaker"]), self.cuts.index)
 
     @cached_property
     def streams(self) -> dict[str, Stream]:
@@ -86,6 +95,8 @@ class RunState:
     def _digest(self, name: str) -> str | None:
         if name == CUTS:
             return digest_of(self.cache.id, self.cuts["speaker"].tolist())
+        if name == ROLES:
+            return digest_of(self.roles.tolist())
         if name == PAUSES:
             return digest_of(self.cache.pauses.to_dict("list"))
         if name == AUDIT:

@@ -6,18 +6,19 @@ from functools import partial
 import pandas as pd
 
 from turnprobe.analysis.tables import ELAPSED
-from turnprobe.extract.frames import Rows
+from turnprobe.extract.frames import MAIN_COLLAR, Rows
 from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.run.audit import PLACEBO, SAMPLED, Audit
 from turnprobe.pipelines.run.sources import PROSODY, Source
 from turnprobe.pipelines.run.state import COMMON_READING
 from turnprobe.pipelines.run.store import Key, Made
 from turnprobe.pipelines.study.declared import Declared
+from turnprobe.pipelines.study.fitting import Fitted, curve_rows, fit_split
 from turnprobe.pipelines.study.readings import AUDITED
 from turnprobe.pipelines.study.request import Request
 from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
-from turnprobe.probes.comparison import Answers, Comparison, compare, make_detector, probe_alone
+from turnprobe.probes.comparison import Answers, make_detector, probe_alone
 from turnprobe.probes.inputs import Inputs
 
 LOOKAHEAD, PLACEBO_AUC, CAUSAL_AUC, SAMPLE_AUC, SAMPLE_GAIN = CHECKS = (
@@ -86,21 +87,20 @@ def _load(declared: Declared, base: list[Source]) -> Loaded:
     return [read(source) for source in base], read(PROSODY) if check == SAMPLE_GAIN else None
 
 
-def _fit(declared: Declared, split: int, loaded: Loaded) -> Answers | Comparison[Answers]:
+def _fit(declared: Declared, split: int, loaded: Loaded) -> Answers | Fitted:
     design, (base_inputs, added) = declared.design, loaded
+    if added is not None:
+        return fit_split(design, [("logistic", MAIN_COLLAR)], split, (base_inputs, added))[0]
     # The placebo asks what a layer knows by itself.
     clock = not base_inputs or (design.protocol.gives_clock and declared.key.columns["check"] != PLACEBO_AUC)
-    inputs, detector = (
-        Inputs(design, design.splits[split], base_inputs, added, clock),
-        make_detector("logistic", design),
-    )
-    return probe_alone(inputs, detector) if added is None else compare(inputs, detector)
+    inputs = Inputs(design, design.splits[split], base_inputs, None, clock)
+    return probe_alone(inputs, make_detector("logistic", design))
 
 
 def _finish(declared: Declared, by_split: list) -> Made:
     scored = ScoredFrames(declared.design)
     if declared.key.columns["check"] == SAMPLE_GAIN:
-        gains = scored.gain_table(Comparison.combine(by_split, Answers.join), metrics=("bits",))
+        gains = curve_rows(scored, by_split, metrics=("bits",))
         table = gains[gains["quantity"] == "gain_corrected"].drop(columns=["metric", "quantity"])
     else:
         auc = scored.bootstrap.scorer(scored.labels()).auc(Answers.join(by_split).logits)

@@ -2,44 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from turnprobe.analysis.metrics import Scorer
-from turnprobe.extract.frames import MAIN_COLLAR, Rows
+from turnprobe.extract.frames import MAIN_COLLAR
 from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.pipelines.run.state import column_input
 from turnprobe.pipelines.run.store import Key, Made
 from turnprobe.pipelines.study.declared import Declared
+from turnprobe.pipelines.study.fitting import Fitted, Loaded, curve_rows, fit_split, joined, layer_draws
 from turnprobe.pipelines.study.readings import Reading
 from turnprobe.pipelines.study.request import Request
 from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
-from turnprobe.probes.comparison import Answers, Comparison, FittedDetectors, make_detector, reported_answers
-from turnprobe.probes.design import MOST_FIT_FRAMES, SHIFTS, Design
-from turnprobe.probes.inputs import Inputs
+from turnprobe.probes.comparison import Answers, Comparison
+from turnprobe.probes.design import MOST_FIT_FRAMES, SHIFTS
 from turnprobe.probes.splits import QUARTERS
 from turnprobe.probes.targets import DROPPED
 
-Loaded = tuple[list[Rows], Rows]  # what every detector gets, and the added stream
-
+_BY_ROLE, _NO_ROLE = "recurring role", "others"
 _FEWEST_IN_A_GROUP = 3
 _BYTES_PER_REPORTED_FRAME = 200  # five comparisons of eight detectors, each with a logit and a decision
 
 
-@dataclass(frozen=True)
-class _Fitted:
-    answers: Comparison[Answers]
-    penalties: Comparison[float]
-    select_bits: float  # of alone, which chooses the best layer
-
-
 def wanted(study: Study, request: Request) -> Iterator[Key]:
+    has_roles = study.design.protocol.rotates and study.state.roles.any()
+    by = [*request.by, _BY_ROLE] if has_roles else request.by
     for added in request.added:
         for layer in request.layers_for(added):
             for reading in study.readings_of(layer, added):
@@ -47,7 +39,7 @@ def wanted(study: Study, request: Request) -> Iterator[Key]:
                     if reading.has_collar(collar):
                         key = comparison_key(study, "curve", reading, layer, added, detector, collar)
                         yield key
-                        yield from (_by_group(key, column) for column in request.by if collar == MAIN_COLLAR)
+                        yield from (_by_group(key, column) for column in by if collar == MAIN_COLLAR)
 
 
 def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
@@ -71,7 +63,7 @@ def comparison_key(
 
 
 def _by_group(key: Key, column: str) -> Key:
-    reads = sorted([*key.reads, column_input(column)])
+    reads = key.reads if column == _BY_ROLE else sorted([*key.reads, column_input(column)])
     return replace(key, kind="groups", columns=key.columns | {"by": column}, reads=reads)
 
 
@@ -86,69 +78,52 @@ def comparison_job(
     study: Study, declared: Declared, steps: Sequence[Callable[[Loaded], Any]], finish: Callable[[list[Any]], Made]
 ) -> Job:
     (layer, added), frames = sources_of(study, declared.key), len(declared.reading.rows)
-    fit_columns = 4 * study.dims_of(layer, *study.given) + 3 * (SHIFTS + 2) * study.dims_of(added)
+    fit_columns = 4 * study.dims_of(layer, *study.given) + 5 * (SHIFTS + 2) * study.dims_of(added)
     step_bytes = 4 * min(MOST_FIT_FRAMES, frames) * fit_columns + study.size_of(added, frames=frames)
     scored_bytes = _BYTES_PER_REPORTED_FRAME * frames * len(study.splits) / QUARTERS
     loaded_bytes = study.size_of(layer, added, *study.given, frames=frames) + scored_bytes
     return Job(partial(_load, declared, [layer, *study.given], added), steps, finish, loaded_bytes, step_bytes)
 
 
-def inputs_for(design: Design, split: int, loaded: Loaded) -> Inputs:
-    return Inputs(design, design.splits[split], *loaded, clock=design.protocol.gives_clock)
-
-
 def _load(declared: Declared, base: list[Source], added: Source) -> Loaded:
     return [declared.frames(source) for source in base], declared.frames(added)
 
 
-def _fit(declared: list[Declared], split: int, loaded: Loaded) -> list[_Fitted]:
-    design = declared[0].design
-    inputs = inputs_for(design, split, loaded)
+def _fit(declared: list[Declared], split: int, loaded: Loaded) -> list[Fitted]:
     settings = [(one.key.columns["detector"], one.key.columns["collar"]) for one in declared]
-    fitted = {
-        (detector, collar): FittedDetectors(inputs, make_detector(detector, design), collar)
-        for detector, collar in dict.fromkeys(settings)
-    }
-    results = {}
-    for ((detector, collar), batch), answers in zip(fitted.items(), reported_answers([*fitted.values()]), strict=True):
-        select_bits = np.nan
-        if split == 0 and collar == MAIN_COLLAR:
-            logits, labels = batch.alone_on_select_speakers()
-            select_bits = Scorer(labels, np.zeros_like(labels), np.ones((1, 1))).bits(logits)[0]
-        (penalties,) = batch.named(getattr(member, "C_", np.nan) for member in batch.members)
-        results[detector, collar] = _Fitted(batch.named(answers)[0], penalties, select_bits)
-    return [results[setting] for setting in settings]
+    return fit_split(declared[0].design, settings, split, loaded)
 
 
-def _finish(declared: list[Declared], by_split: list[list[_Fitted]]) -> Made:
+def _finish(declared: list[Declared], by_split: list[list[Fitted]]) -> Made:
     scored, made = ScoredFrames(declared[0].design), Made()
     for one, fitted in zip(declared, zip(*by_split, strict=True), strict=True):
-        comparison, columns = Comparison.combine([fit.answers for fit in fitted], Answers.join), one.key.columns
+        comparison, columns = joined(fitted), one.key.columns
         if one.key.kind == "groups":
             made.append((one.key, {"groups": _group_table(one, scored, comparison)}))
             continue
-        tables = {"curve": scored.gain_table(comparison, columns["collar"])}
+        tables = {"curve": curve_rows(scored, fitted, columns["collar"])}
         if columns["detector"] == "logistic":
-            penalties = [(split, fit.penalties.alone, fit.penalties.joint) for split, fit in enumerate(fitted)]
-            tables["penalties"] = pd.DataFrame(penalties, columns=["split", "c_alone", "c_joint"])
+            tables["penalties"] = pd.DataFrame([{"split": split} | fit.penalties for split, fit in enumerate(fitted)])
         if columns["collar"] == MAIN_COLLAR:
             tables["frames"] = _frame_table(one.reading, scored, comparison)
-            tables["layer_draws"] = _layer_draws(scored, comparison.alone).assign(select_bits=fitted[0].select_bits)
+            tables["layer_draws"] = layer_draws(scored, comparison.alone, fitted[0].select_bits)
         made.append((one.key, tables))
     return made
 
 
 def _group_table(declared: Declared, scored: ScoredFrames, comparison: Comparison[Answers]) -> pd.DataFrame:
     """Score the same detectors on each group's reported frames. One too small for an interval is left out."""
-    numbers, groups = pd.factorize(declared.column(declared.key.columns["by"]), sort=True)
+    by = declared.key.columns["by"]
+    of_cut = declared.roles.replace("", _NO_ROLE) if by == _BY_ROLE else declared.column(by)
+    numbers, groups = pd.factorize(of_cut, sort=True)
     of_frame = numbers[declared.cut_of_frame()[scored.rows]]
     rows = []
     for number, group in enumerate(groups):
         inside = of_frame == number
         of_group = ScoredFrames(scored.design, scored.rows[inside])
-        if group and of_group.bootstrap.size >= _FEWEST_IN_A_GROUP:
+        if group and of_group.speakers >= _FEWEST_IN_A_GROUP:
             table = of_group.gain_table(comparison.map(partial(Answers.at, frames=inside)))
-            rows += [(group, of_group.bootstrap.size, *row) for row in table.itertuples(index=False)]
+            rows += [(group, of_group.speakers, *row) for row in table.itertuples(index=False)]
     return pd.DataFrame(rows, columns=["group", "speakers", "metric", "quantity", "value", "low", "high"])
 
 
@@ -157,11 +132,3 @@ def _frame_table(reading: Reading, scored: ScoredFrames, comparison: Comparison[
     for name, answers in (("alone", comparison.alone), ("joint", comparison.joint)):
         frames[f"{name}_logit"], frames[f"{name}_fires"] = answers.logits, answers.fires
     return frames[scored.labels() != DROPPED].sort_values("row")
-
-
-def _layer_draws(scored: ScoredFrames, alone: Answers) -> pd.DataFrame:
-    """Layers are compared on the speakers who do not choose the best one."""
-    design = scored.design
-    judging = ~design.splits[0].select[design.frames.speaker[scored.rows]]
-    judges = ScoredFrames(design, scored.rows[judging])
-    return pd.DataFrame(judges.draws(alone.at(judging)) | {"tail": judges.bootstrap.tail})

@@ -51,6 +51,10 @@ class Declared:
         self._require(column_input(name))
         return self._study.state.cuts[name].astype(str)
 
+    @property
+    def roles(self) -> pd.Series:
+        return self._study.state.roles
+
     def cut_of_frame(self) -> Ints:
         """Return the cut that holds each frame of the reading, as a row of the cuts."""
         return self._study.design.frames.cut[self.reading.rows]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from turnprobe.analysis.bootstrap import SpeakerBootstrap
 from turnprobe.extract.cache.stream import Kind
 from turnprobe.extract.frames import Floats
 from turnprobe.pipelines.compute.jobs import Job, Scheduler
@@ -19,6 +18,7 @@ from turnprobe.pipelines.run.state import PAUSES
 from turnprobe.pipelines.run.store import Contents, Key
 from turnprobe.pipelines.study.declared import Declared
 from turnprobe.pipelines.study.readings import AUDITED, OFFLINE
+from turnprobe.pipelines.study.scoring import bootstrap_of
 from turnprobe.pipelines.study.study import Study
 from turnprobe.probes.endpointing import Policy, cuts_off
 from turnprobe.probes.pauses import EndpointFit, Pauses
@@ -92,7 +92,7 @@ def _as_system(sources: Sources, fits: list[EndpointFit]) -> dict[Sources, Syste
 def _tables(declared: Declared, pauses: Pauses, systems: dict[str, System]) -> dict[str, Any]:
     design = declared.design
     reported = np.any([pauses.of(split.report) for split in design.splits], axis=0)
-    bootstrap = SpeakerBootstrap(pauses.speakers[reported], design.seed, design.protocol.rotates)
+    bootstrap = bootstrap_of(design, pauses.speakers[reported])
     final, lengths = pauses.final[reported], pauses.lengths[reported]
     inner = int((~final).sum())
 

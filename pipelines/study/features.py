@@ -14,8 +14,9 @@ from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.pipelines.run.store import Key, Made
-from turnprobe.pipelines.study.curve import Loaded, comparison_job, comparison_key, inputs_for, sources_of
+from turnprobe.pipelines.study.curve import comparison_job, comparison_key, sources_of
 from turnprobe.pipelines.study.declared import Declared
+from turnprobe.pipelines.study.fitting import Loaded, inputs_for
 from turnprobe.pipelines.study.request import Request
 from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
@@ -71,7 +72,7 @@ def scan_table(scored: ScoredFrames, collar: str, names: list[str], by_split: li
     scorer, rows = scan_scorer(scored.labels(collar), scored.bootstrap), []
     for metric in _METRICS:
         scores = dict(zip(names, _each_feature(metric, getattr(scorer, metric), by_split), strict=True))
-        rows += feature_rows(scores, scored.bootstrap, scored.refit_factor)
+        rows += feature_rows(scores, scored.bootstrap, scored.random_frames)
     return with_false_discovery_rate(pd.DataFrame(rows))
 
 

@@ -1,9 +1,11 @@
 """Making results from their keys: those that a command asks for, and any that a folder has lost."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from types import ModuleType
 
+from turnprobe.extract.errors import UserError
 from turnprobe.pipelines.compute.jobs import Scheduler
+from turnprobe.pipelines.console import say
 from turnprobe.pipelines.run.store import Key, Store
 from turnprobe.pipelines.study import (
     baselines,
@@ -11,34 +13,37 @@ from turnprobe.pipelines.study import (
     curve,
     endpointers,
     features,
+    raw_rival,
     reconstruction,
     selection,
     similarity,
 )
+from turnprobe.pipelines.study.declared import Declared
 from turnprobe.pipelines.study.request import Request
 from turnprobe.pipelines.study.study import Study
 
-# Each part of `probe` is a module with `wanted(study, request)` and `jobs(study, keys)`, with the kinds that it makes.
-_PARTS: dict[str, tuple[ModuleType, tuple[str, ...]]] = {
-    "curve": (curve, ("curve", "groups")),
-    "audit": (checks, ("audit",)),
-    "baselines": (baselines, ("baseline",)),
-    "reconstruction": (reconstruction, ("reconstruction",)),
-    "features": (features, ("features",)),
-    "selection": (selection, ("selection",)),
-    "similarity": (similarity, ("similarity",)),
-}
+# Each part of `probe`, a module with `wanted(study, request)` and `jobs(study, keys)`, and the kinds that it makes.
+_PARTS: list[tuple[str, ModuleType, tuple[str, ...]]] = [
+    ("curve", curve, ("curve", "groups")),
+    ("curve", raw_rival, ("rival",)),
+    ("audit", checks, ("audit",)),
+    ("baselines", baselines, ("baseline",)),
+    ("reconstruction", reconstruction, ("reconstruction",)),
+    ("features", features, ("features",)),
+    ("selection", selection, ("selection",)),
+    ("similarity", similarity, ("similarity",)),
+]
 
 
-def wanted(study: Study, request: Request, parts: Iterable[str]) -> list[Key]:
-    return [key for part in parts for key in _PARTS[part][0].wanted(study, request)]
+def wanted(study: Study, request: Request, parts: Collection[str]) -> list[Key]:
+    return [key for name, part, _ in _PARTS if name in parts for key in part.wanted(study, request)]
 
 
 def lost(study: Study, store: Store, asked: Sequence[Key]) -> list[Key]:
     """Return the results that the folder had, still ought to have, and that this command does not ask for anyway."""
     keys, slots = [], {key.slot for key in asked}
     for key in store.lost():
-        if key.slot in slots:
+        if key.slot in slots or not _is_possible(study, key):
             continue
         if key.kind != "audit":
             keys.append(key)
@@ -50,8 +55,19 @@ def lost(study: Study, store: Store, asked: Sequence[Key]) -> list[Key]:
     return keys
 
 
+def _is_possible(study: Study, key: Key) -> bool:
+    """An earlier method's splits may have had frames or pauses where today's have none."""
+    if key.kind == "endpoint":
+        try:
+            endpointers.pauses_of(Declared(study, key))
+        except UserError as error:
+            say(f"Leaving out endpointing. {error}")
+            return False
+    return "collar" not in key.columns or study.reading(key.details["reading"]).has_collar(key.columns["collar"])
+
+
 def make(study: Study, store: Store, scheduler: Scheduler, title: str, keys: Sequence[Key]) -> None:
-    jobs = [job for part, kinds in _PARTS.values() for job in part.jobs(study, [k for k in keys if k.kind in kinds])]
+    jobs = [job for _, part, kinds in _PARTS for job in part.jobs(study, [k for k in keys if k.kind in kinds])]
     if jobs:  # A job of one long step begins early, or it would end alone.
         scheduler.run(title, sorted(jobs, key=lambda job: len(job.steps) > 1), store.keep)
     for key in (key for key in keys if key.kind == "endpoint"):

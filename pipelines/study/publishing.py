@@ -45,7 +45,7 @@ def publish(study: Study, store: Store, folder: Path, seconds: dict[str, float] 
     update_manifest(
         folder,
         extract=cache_section(study.cache, study.state.cuts),
-        probe=_probe_section(study) | {"seconds": earlier_seconds | (seconds or {})},
+        probe=probe_section(study) | {"seconds": earlier_seconds | (seconds or {})},
         asr=None,
         last_settings=None,
         run=place_of_run(study.run, folder),
@@ -62,8 +62,8 @@ def _tables(study: Study, store: Store) -> Tables:
     if "reconstruction" in tables:
         tables["reconstruction"] = tables["reconstruction"].astype({"window": int})
     if store.holding("frames"):
-        bits = where(tables["curve"], collar=MAIN_COLLAR, metric="bits")
-        tables["verdicts"] = verdict_table(bits, ScoredFrames(study.design).bootstrap.size)
+        bits, scored = where(tables["curve"], collar=MAIN_COLLAR, metric="bits"), ScoredFrames(study.design)
+        tables["verdicts"] = verdict_table(bits, scored.speakers, scored.bootstrap.size)
         tables["layers"] = behind_best(_layer_scores(store))
         if study.cache.holds(CONTOURS):
             tables["example"] = _example_cut(study)
@@ -75,9 +75,9 @@ def _layer_scores(store: Store) -> list[LayerScores]:
     layers: dict[tuple[str, ...], LayerScores] = {}
     for record in sorted(store.holding("layer_draws"), key=lambda record: record.key.columns["detector"]):
         encoder, layer, reading, detector = (record.key.columns[c] for c in ("encoder", "layer", "reading", "detector"))
-        if (encoder, layer, reading) not in layers:
-            frames, draws = record.key.details["reading"], store.table(record, "layer_draws")
-            layers[encoder, layer, reading] = LayerScores(encoder, layer, reading, detector, frames, draws)
+        if (encoder, layer, frames := record.key.details["reading"]) not in layers:
+            draws = store.table(record, "layer_draws")
+            layers[encoder, layer, frames] = LayerScores(encoder, layer, reading, detector, frames, draws)
     return list(layers.values())
 
 
@@ -98,16 +98,20 @@ def _example_cut(study: Study) -> pd.DataFrame:
     return outline.join(pd.DataFrame(contours, columns=CONTOUR_COLUMNS))
 
 
-def _probe_section(study: Study) -> dict[str, Any]:
-    speakers, bootstrap = pd.factorize(study.state.cuts["speaker"], sort=True)[1], ScoredFrames(study.design).bootstrap
+def probe_section(study: Study) -> dict[str, Any]:
+    speakers, scored = pd.factorize(study.state.cuts["speaker"], sort=True)[1], ScoredFrames(study.design)
     return {
+        "method": design.METHOD_VERSION,
         "protocol": study.settings.protocol,
         "seed": study.settings.seed,
         "given": list(study.settings.given),
         "usable_speakers": int(study.design.usable.sum()),
-        "reported_speakers": bootstrap.size,
+        "reported_speakers": scored.speakers,
+        "resampled_units": scored.bootstrap.size,
+        "recurring_roles": sorted(set(study.state.roles) - {""}),
+        "roles_counted_once": scored.counts_roles_once,
         "bootstrap_draws": DRAWS,
-        "interval_tail": bootstrap.tail,
+        "interval_tail": scored.bootstrap.tail,
         "shifts": design.SHIFTS,
         "most_fit_frames": {
             "detectors": design.MOST_FIT_FRAMES,

@@ -1,9 +1,10 @@
 """From a comparison's answers to its rows in a table."""
 
+import numpy as np
 import pandas as pd
 
 from turnprobe.analysis.bootstrap import SpeakerBootstrap
-from turnprobe.analysis.gains import Scores, gain_rows
+from turnprobe.analysis.gains import Intervals, Scores, gain_intervals, gain_rows
 from turnprobe.analysis.metrics import METRICS, Scorer
 from turnprobe.extract.frames import MAIN_COLLAR, Floats, Ints
 from turnprobe.probes.comparison import Answers, Comparison
@@ -17,9 +18,17 @@ class ScoredFrames:
     def __init__(self, design: Design, rows: Ints | None = None) -> None:
         self.design = design
         self.rows = design.reported_rows() if rows is None else rows
-        self.bootstrap = SpeakerBootstrap(design.frames.speaker[self.rows], design.seed, design.protocol.rotates)
-        # In a sample, all shifts read the same few random frames, and so differ less than independent ones would.
-        self.refit_factor = 1 if design.frames.sampled_positions is None else RANDOM_FRAMES / (RANDOM_FRAMES - 1)
+        self.bootstrap = bootstrap_of(design, design.frames.speaker[self.rows])
+        self.random_frames = np.inf if design.frames.sampled_positions is None else RANDOM_FRAMES
+
+    @property
+    def speakers(self) -> int:
+        return len(np.unique(self.design.frames.speaker[self.rows]))
+
+    @property
+    def counts_roles_once(self) -> bool:
+        by_role = self.design.units.by_role[self.design.frames.speaker[self.rows]]
+        return self.design.protocol.rotates and len(np.unique(by_role)) == self.bootstrap.size
 
     def labels(self, collar: str = MAIN_COLLAR) -> Ints:
         return self.design.labels(collar)[self.rows]
@@ -29,15 +38,18 @@ class ScoredFrames:
         scorer = self.bootstrap.scorer(self.labels())
         return {metric: scorer.score(metric, answers.logits, answers.fires) for metric in METRICS}
 
-    def gain_table(
-        self, comparison: Comparison[Answers], collar: str = MAIN_COLLAR, metrics: tuple[str, ...] = METRICS
-    ) -> pd.DataFrame:
-        """Return every quantity of each metric."""
-        scorer, rows = self.bootstrap.scorer(self.labels(collar)), []
-        for metric in metrics:
-            scores = _scores(scorer, metric, comparison)
-            rows += gain_rows(scores, self.bootstrap, self.refit_factor * scores.refit_variance())
-        return pd.DataFrame(rows)
+    def intervals(self, comparison: Comparison[Answers], metric: str, collar: str = MAIN_COLLAR) -> Intervals:
+        scores = _scores(self.bootstrap.scorer(self.labels(collar)), metric, comparison)
+        return gain_intervals(scores, self.bootstrap, scores.refit_variance(self.random_frames))
+
+    def gain_table(self, comparison: Comparison[Answers]) -> pd.DataFrame:
+        """Return every quantity of each metric, for these detectors as they were fitted."""
+        return pd.DataFrame(row for metric in METRICS for row in gain_rows(metric, self.intervals(comparison, metric)))
+
+
+def bootstrap_of(design: Design, speakers: Ints) -> SpeakerBootstrap:
+    """`speakers` has a value for each thing that is scored."""
+    return SpeakerBootstrap(design.units.resampled(speakers), design.seed, design.protocol.rotates)
 
 
 def _scores(scorer: Scorer, metric: str, comparison: Comparison[Answers]) -> Scores:

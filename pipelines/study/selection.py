@@ -11,9 +11,10 @@ from turnprobe.analysis.tables import Tables
 from turnprobe.extract.frames import MAIN_COLLAR, Ints, rng_for
 from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.run.store import Key, Made
-from turnprobe.pipelines.study.curve import Loaded, comparison_job, comparison_key, inputs_for, sources_of
+from turnprobe.pipelines.study.curve import comparison_job, comparison_key, sources_of
 from turnprobe.pipelines.study.declared import Declared
 from turnprobe.pipelines.study.features import few_enough
+from turnprobe.pipelines.study.fitting import Loaded, inputs_for
 from turnprobe.pipelines.study.readings import OFFLINE
 from turnprobe.pipelines.study.request import Request
 from turnprobe.pipelines.study.scoring import ScoredFrames

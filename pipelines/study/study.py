@@ -11,11 +11,12 @@ from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.corpus.metadata import Metadata
 from turnprobe.pipelines.run.audit import AUDIT, DELAYED, SAMPLED
 from turnprobe.pipelines.run.sources import MOST_BYTES_LOADED, Source
-from turnprobe.pipelines.run.state import CUTS, RunState, stream_input
+from turnprobe.pipelines.run.state import CUTS, ROLES, RunState, stream_input
 from turnprobe.pipelines.run.store import Key
 from turnprobe.pipelines.study.readings import OFFLINE, Reading, reading_of
 from turnprobe.probes.audit_cuts import frames_of
-from turnprobe.probes.design import PROTOCOLS, Design
+from turnprobe.probes.design import METHOD_VERSION, PROTOCOLS, Design
+from turnprobe.probes.units import Units
 
 _NOTHING = "(none)"
 
@@ -64,7 +65,9 @@ class Study:
 
     @cached_property
     def design(self) -> Design:
-        return Design(frames_of(self.state.cuts), PROTOCOLS[self.settings.protocol], self.settings.seed)
+        frames = frames_of(self.state.cuts)
+        units = Units.of(frames.cut_speakers, self.state.cuts["recording"], self.state.roles)
+        return Design(frames, PROTOCOLS[self.settings.protocol], self.settings.seed, units)
 
     @property
     def splits(self) -> range:
@@ -101,10 +104,10 @@ class Study:
         **details: str,
     ) -> Key:
         """Declare a result. Making it can read the cuts, its `reading`, what `reads` names, and nothing else."""
-        inputs = {CUTS, *(stream_input(read.stream) if isinstance(read, Source) else read for read in reads)}
+        inputs = {CUTS, ROLES, *(stream_input(read.stream) if isinstance(read, Source) else read for read in reads)}
         if reading != OFFLINE:
             inputs.add(AUDIT)
-        return Key(kind, columns, sorted(inputs), list(order), details | {"reading": reading})
+        return Key(kind, columns, sorted(inputs), list(order), details | {"reading": reading, "method": METHOD_VERSION})
 
     def place(self, layer: Source) -> list[str | int]:
         """Sort `fbank` first, then each encoder from shallow to deep."""

@@ -21,6 +21,7 @@ class Detector(ClassifierMixin, BaseEstimator):
     """A binary classifier that begins with a linear map, so that several can share one pass over their input."""
 
     needs_calibration: ClassVar[bool]
+    clock_stretch: ClassVar[float] = 1  # what a comparison multiplies the standardised clock by
     classes_: Any
     n_features_in_: int
 
@@ -32,6 +33,10 @@ class Detector(ClassifierMixin, BaseEstimator):
     def logits_from(self, projected: Floats) -> Floats:
         """Finish the computation that `X @ input_weights` began."""
         raise NotImplementedError
+
+    def added_columns(self, block: Floats) -> Floats:
+        """Return what a member of a family reads of its block."""
+        return block
 
     def fit_family(self, shared: Floats, blocks: Sequence[Floats], labels: Ints, groups: Ints | None) -> list[Self]:
         """Return a detector on `shared` alone, then one on `shared` beside each block.
@@ -84,6 +89,6 @@ def family_logits(family: Sequence[Detector], shared: Floats, blocks: Sequence[F
     width = shared.shape[1]
     weights = [member.input_weights.astype(shared.dtype, copy=False) for member in family]
     projected = np.split(np.hstack([member_weights[:width] for member_weights in weights]).T @ shared.T, len(family))
-    for sums, member_weights, block in zip(projected[1:], weights[1:], blocks, strict=True):
-        sums += member_weights[width:].T @ block.T
+    for sums, member, member_weights, block in zip(projected[1:], family[1:], weights[1:], blocks, strict=True):
+        sums += member_weights[width:].T @ member.added_columns(block).T
     return np.stack([member.logits_from(sums.T) for member, sums in zip(family, projected, strict=True)])

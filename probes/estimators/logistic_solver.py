@@ -17,6 +17,7 @@ CONVERGED = 1e-12
 
 _HESSIAN_ROWS_PER_COLUMN = 16
 _EXACT_HESSIAN_COLUMNS = 64
+_LEAST_ROUNDINGS = 200  # in a sum over thousands of rows, however few the columns
 _CURVATURE_DRIFT = 0.45
 _STEPS_PER_HESSIAN = 15
 _STEPS_IN_FLOAT32 = 40
@@ -182,18 +183,18 @@ class _Preconditioner:
         extra = problems.extra_columns[:, :, rows] * roots
         count, width, _ = extra.shape
         gram = (shared.T @ shared).astype(np.float64)
-        rounding = float(np.finfo(shared.dtype).eps)
+        rounding = float(np.finfo(shared.dtype).eps) * max(len(gram), _LEAST_ROUNDINGS)
 
         penalties, self._factor_of = np.unique(problems.penalties, return_inverse=True)
         self._factors = []
         for penalty in penalties:
-            diagonal = np.r_[0, np.full(len(gram) - 1, penalty)] + rounding * len(gram) * np.diag(gram) + 1e-30
+            diagonal = np.r_[0, np.full(len(gram) - 1, penalty)] + rounding * np.diag(gram) + 1e-30
             self._factors.append(linalg.cho_factor(gram + np.diag(diagonal), overwrite_a=True, check_finite=False))
 
         self._cross = (extra.reshape(-1, len(rows)) @ shared).reshape(count, width, len(gram)).astype(np.float64)
         self._solved_cross = self._solve_shared(self._cross, self._factor_of)
         extra_gram = (extra @ extra.mT).astype(np.float64)
-        extra_gram += np.eye(width) * (problems.penalties[:, None, None] + rounding * len(gram) * extra_gram)
+        extra_gram += np.eye(width) * (problems.penalties[:, None, None] + rounding * extra_gram)
         self._schur_inverse = np.linalg.inv(extra_gram - self._solved_cross @ self._cross.mT)
 
     def is_stale(self, curvature: Floats) -> bool:

@@ -13,7 +13,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from turnprobe.extract.frames import Floats, Ints
 from turnprobe.probes.estimators.detector import FLOAT_TYPES, Detector
 from turnprobe.probes.estimators.folds import fold_numbers
-from turnprobe.probes.estimators.network import Loss, Network, Trainer, cross_entropy, squared_error
+from turnprobe.probes.estimators.network import (
+    STEPS_PER_CHECK,
+    Loss,
+    Network,
+    Trainer,
+    cross_entropy,
+    squared_error,
+    steps_in_two_epochs,
+)
 from turnprobe.probes.scaling import standardise
 
 _HELD_OUT_ONE_IN = 5
@@ -23,12 +31,18 @@ class _NetworkSettings(BaseEstimator):
     network_: Network
 
     def __init__(
-        self, units: int = 64, alpha: float = 1e-3, learning_rate: float = 3e-3, random_state: Any = 0
+        self,
+        units: int = 64,
+        alpha: float = 1e-3,
+        learning_rate: float = 3e-3,
+        random_state: Any = 0,
+        checks_often: bool = False,
     ) -> None:
         self.units = units
         self.alpha = alpha
         self.learning_rate = learning_rate
         self.random_state = random_state
+        self.checks_often = checks_often
 
     def _train(self, shared: Floats, extra_columns: Floats, targets: Floats, loss: Loss, folds: Ints) -> list[Network]:
         if not folds.any():
@@ -36,9 +50,9 @@ class _NetworkSettings(BaseEstimator):
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         # Adam moves every weight alike, so a wide input moves a unit further in each step.
         rate = self.learning_rate * min(1.0, (128 / shared.shape[1]) ** 0.5)
-        return Trainer(shared, extra_columns, targets, loss, self.units, self.alpha).train(
-            folds == folds.max(), rate, rng
-        )
+        held_out = folds == folds.max()
+        steps = steps_in_two_epochs(int((~held_out).sum())) if self.checks_often else STEPS_PER_CHECK
+        return Trainer(shared, extra_columns, targets, loss, self.units, self.alpha).train(held_out, rate, rng, steps)
 
 
 class MLPProbe(Detector, _NetworkSettings):
@@ -52,6 +66,7 @@ class MLPProbe(Detector, _NetworkSettings):
     alpha : the L2 penalty, beside the mean loss per row.
     learning_rate : Adam's, lowered for inputs of more than 128 columns.
     random_state : seeds the first weights and the batches.
+    checks_often : whether a small sample is checked about every two epochs, and not only every 40 steps.
     """
 
     needs_calibration = True

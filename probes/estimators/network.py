@@ -12,7 +12,8 @@ from turnprobe.extract.frames import Bools, Floats, Ints
 Loss = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 _BATCH_ROWS = 256
-_STEPS_PER_CHECK = 40
+STEPS_PER_CHECK = 40
+_FEWEST_STEPS_PER_CHECK = 8
 _PATIENCE_CHECKS = 4
 _MOST_CHECKS = 80
 _IMPROVEMENT = 1e-4
@@ -40,6 +41,12 @@ def squared_error(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
     return errors * errors / 2, errors
 
 
+def steps_in_two_epochs(rows: int) -> int:
+    """Return a gap between checks that is short enough for a small sample, which is soon overfitted."""
+    steps = 2 * rows // _BATCH_ROWS // _AVERAGED_EVERY_STEPS * _AVERAGED_EVERY_STEPS
+    return min(max(steps, _FEWEST_STEPS_PER_CHECK), STEPS_PER_CHECK)
+
+
 class Trainer:
     """Adam with an L2 penalty. Each network reads `shared` (rows, columns) and its `extra_columns[i]` (rows, columns).
 
@@ -58,7 +65,8 @@ class Trainer:
         self._loss, self._units, self._alpha = loss, units, alpha
         self._active = np.arange(len(extra_columns))
 
-    def train(self, held_out: Bools, learning_rate: float, rng: Generator) -> list[Network]:
+    def train(self, held_out: Bools, learning_rate: float, rng: Generator, steps: int) -> list[Network]:
+        """Check after every so many `steps`."""
         weights = self._first_weights(rng)
         moments = [[np.zeros_like(w) for w in weights] for _ in range(2)]
         best, best_loss = [w.copy() for w in weights], np.full(len(self._extra_columns), np.inf)
@@ -66,15 +74,15 @@ class Trainer:
         batches = _batches(np.flatnonzero(~held_out), rng)
         validation = np.array_split(np.flatnonzero(held_out), -(-held_out.sum() // (4 * _BATCH_ROWS)))
 
-        for check in range(_MOST_CHECKS):
+        for check in range(_MOST_CHECKS * STEPS_PER_CHECK // steps):
             average = [np.zeros_like(w) for w in weights]
-            for step in range(check * _STEPS_PER_CHECK + 1, (check + 1) * _STEPS_PER_CHECK + 1):
+            for step in range(check * steps + 1, (check + 1) * steps + 1):
                 rate = learning_rate * (1 - _SQUARES_MOMENTUM**step) ** 0.5 / (1 - _MOMENTUM**step)
                 for tensors in zip(weights, self._gradients(weights, next(batches)), *moments, strict=True):
                     _adam_step(*tensors, rate=rate)  # type: ignore[misc]
                 if step % _AVERAGED_EVERY_STEPS == 0:
                     for total, current in zip(average, weights, strict=True):
-                        total += current * (_AVERAGED_EVERY_STEPS / _STEPS_PER_CHECK)
+                        total += current * (_AVERAGED_EVERY_STEPS / steps)
 
             losses = sum(self._summed_loss(average, rows) for rows in validation) / held_out.sum()
             better = losses < best_loss[self._active] - _IMPROVEMENT

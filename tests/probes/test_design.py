@@ -43,7 +43,7 @@ def test_collar_labels():
 
 
 @pytest.mark.parametrize(
-    ("speakers", "protocol", "splits"), [(10, "strict", 4), (61, "strict", 4), (61, "paper", 1), (400, "strict", 1)]
+    ("speakers", "protocol", "splits"), [(10, "strict", 4), (61, "strict", 4), (61, "paper", 1), (400, "strict", 4)]
 )
 def test_splits_go_by_speaker_in_halves_and_quarters(speakers, protocol, splits):
     frames = simulate(speakers, rng_for(0)).frames
@@ -95,7 +95,7 @@ def test_a_window_never_crosses_a_cuts_start():
 def test_families_scored_together_are_as_each_by_itself_and_catch_nine_positives_in_ten():
     corpus = simulate(16, rng_for(0), cuts_each=20)
     design = Design(corpus.frames, STRICT, seed=0)
-    inputs = Inputs(design, design.splits[0], [corpus.layer], corpus.added("timing+noise", rng_for(1)), clock=True)
+    inputs = Inputs(design, design.splits[0], [corpus.layer], corpus.added("linear+noise", rng_for(1)), clock=True)
     settings = [("logistic", "5"), ("mlp", "10"), ("logistic", "after")]
     families = [FittedDetectors(inputs, make_detector(name, design), collar) for name, collar in settings]
     select, report = design.rows_of(inputs.split.select), design.rows_of(inputs.split.report)
@@ -144,7 +144,7 @@ def test_an_added_stream_on_disk_gives_the_same_inputs_and_is_never_held_whole(p
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_no_reported_speaker_reaches_anything_fitted(protocol):
     corpus = simulate(16, rng_for(0))
-    frames, added, rng = corpus.frames, corpus.added("timing+noise+speaker", rng_for(1)), rng_for(2)
+    frames, added, rng = corpus.frames, corpus.added("linear+noise+speaker", rng_for(1)), rng_for(2)
     design = Design(frames, PROTOCOLS[protocol], seed=0)
 
     def fitted(design, split, layer, added):

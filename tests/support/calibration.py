@@ -1,52 +1,70 @@
 """One trial of the calibration: does the verdict find what was planted, and nothing else?"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from tests.support.simulation import WITHOUT_TIMING, simulate
-from turnprobe.analysis.verdicts import VERDICT_KEYS, verdict_table
-from turnprobe.extract.frames import rng_for
-from turnprobe.pipelines.study.curve import inputs_for
+from tests.support.simulation import among_idle_columns, drifting_noise, rotated, simulate, widened
+from turnprobe.analysis.verdicts import verdict_table
+from turnprobe.extract.frames import MAIN_COLLAR, rng_for
+from turnprobe.pipelines.study.fitting import curve_rows, fit_split
 from turnprobe.pipelines.study.scoring import ScoredFrames
-from turnprobe.probes.comparison import DETECTORS, Answers, Comparison, compare, make_detector
+from turnprobe.probes.comparison import DETECTORS
 from turnprobe.probes.design import PROTOCOLS, Design
 from turnprobe.probes.sampling import draw_sample, sampled_frames
+from turnprobe.probes.units import Units
 
-SAMPLED = "strict, sampled"  # four frames a cut, as in the streaming reading of an encoder that does not stream
+NARROW, WIDE = 12, 768
 
-_WIDE_LAYER = 96
+_FRAMES_OF_A_SAMPLE = 4
+_DRIFT_BETWEEN_LAYERS = 0.4
 
 
-def trial(speakers: int, number: int, strength: float, protocol: str, detectors: Sequence[str] = DETECTORS) -> dict:
-    """Take one simulated corpus through the code that `probe` runs. With no strength, kinds take turns."""
-    rng = rng_for("calibration", speakers, number, strength > 0)
-    corpus = simulate(speakers, rng, dims=_WIDE_LAYER) if protocol == SAMPLED else simulate(speakers, rng)
-    kinds = "timing+noise" if strength else WITHOUT_TIMING[number % len(WITHOUT_TIMING)]
-    loaded = [corpus.layer], corpus.added(kinds, rng, strength)
-    design = Design(corpus.frames, PROTOCOLS[protocol.partition(",")[0]], seed=number)
-    if protocol == SAMPLED:
-        rows, is_scored = draw_sample(corpus.frames, np.arange(len(corpus.frames.cut_lengths)), 4, rng)
-        design, loaded = (
-            design.over(sampled_frames(corpus.frames, rows, is_scored)),
-            ([corpus.layer[rows]], loaded[1][rows]),
-        )
-    scored, splits = ScoredFrames(design), [inputs_for(design, split, loaded) for split in range(len(design.splits))]
-    tables = {}
-    for name in detectors:
-        comparison = Comparison.combine(
-            [compare(inputs, make_detector(name, design)) for inputs in splits], Answers.join
-        )
-        tables[name] = scored.gain_table(comparison, metrics=("bits",))
-    bits = pd.concat(tables, names=["detector"]).reset_index().assign(**dict.fromkeys(VERDICT_KEYS, ""))
-    corrected = bits[bits["quantity"] == "gain_corrected"].set_index("detector")
-    misses = (corrected["low"] > 0) | (corrected["high"] < 0)
-    return {
-        "protocol": protocol,
-        "planted": "timing" if strength else "nothing",
-        "speakers": speakers,
-        "kinds": kinds,
-        "helps": verdict_table(bits, scored.bootstrap.size)["verdict"].iloc[0] == "helps",
-        **{f"excludes 0, {name}": misses[name] for name in detectors},
-    }
+@dataclass(frozen=True)
+class Case:
+    kinds: str  # of the added stream, as `Simulated.added` takes them
+    speakers: int
+    strength: float = 0.0
+    dims: int = NARROW
+    sampled: bool = False
+    columns: int = 5
+    layers: int = 1
+    spread: bool = False  # whether the added columns are mixed, so that none holds much of a cue
+    protocol: str = "strict"
+
+
+def trial(case: Case, number: int, detectors: Sequence[str] = DETECTORS) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Take one simulated corpus through the code that `probe` runs. Return its curve in bits, and its verdicts."""
+    rng = rng_for("calibration", case.kinds, case.speakers, case.dims, case.sampled, case.columns, number)
+    corpus = simulate(case.speakers, rng)
+    frames, layer, added = corpus.frames, corpus.layer, corpus.added(case.kinds, rng, case.strength)
+    design = Design(frames, PROTOCOLS[case.protocol], number, _units(case, frames.cut_speakers))
+    added = among_idle_columns(added, case.columns, rng)
+    if case.spread:
+        added = rotated(added, rng)
+    if case.sampled:
+        rows, is_scored = draw_sample(frames, np.arange(len(frames.cut_lengths)), _FRAMES_OF_A_SAMPLE, rng)
+        design, layer, added = design.over(sampled_frames(frames, rows, is_scored)), layer[rows], added[rows]
+    if case.dims > NARROW:
+        layer = widened(layer, design.frames.speaker, case.dims, rng)
+
+    scored, tables = ScoredFrames(design), {}
+    for depth in range(case.layers):
+        settings = [(detector, MAIN_COLLAR) for detector in detectors]
+        by_split = [fit_split(design, settings, split, ([layer], added)) for split in range(len(design.splits))]
+        for detector, fitted in zip(detectors, zip(*by_split, strict=True), strict=True):
+            tables[str(depth), detector] = curve_rows(scored, fitted, metrics=("bits",))
+        if depth + 1 < case.layers:
+            layer = layer + _DRIFT_BETWEEN_LAYERS * drifting_noise(*layer.shape, rng)
+    bits = pd.concat(tables, names=["layer", "detector"]).reset_index().assign(encoder="", added="", reading="")
+    return bits, verdict_table(bits, scored.speakers, scored.bootstrap.size)
+
+
+def _units(case: Case, speakers: np.ndarray) -> Units:
+    """Speakers come in calls where a cue ties them together, and otherwise each has recordings of their own."""
+    kinds = case.kinds.split("+")
+    recordings = speakers // 2 if "shared" in kinds or "one side" in kinds else speakers
+    roles = np.where(("one side" in kinds) & (speakers % 2 == 1), "agent", "")
+    return Units.of(speakers, pd.Series(recordings), pd.Series(roles))

@@ -14,7 +14,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, Ridge
 from sklearn.metrics import log_loss, roc_auc_score
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, PredefinedSplit, cross_val_predict
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 
@@ -23,6 +23,8 @@ from turnprobe.probes import reconstruction
 from turnprobe.probes.controls import shifted_rows
 from turnprobe.probes.design import SHIFTS, Design
 from turnprobe.probes.estimators import ridge
+from turnprobe.probes.estimators.column_penalties import inverse_penalties
+from turnprobe.probes.estimators.folds import fold_numbers
 from turnprobe.probes.splits import Split
 from turnprobe.probes.targets import DROPPED
 
@@ -41,6 +43,7 @@ class PlainSplit:
         elapsed = np.log1p(frames.position)[:, None]
         spline = SplineTransformer(n_knots=5, knots="quantile").fit(elapsed[design.rows_of(split.fit)])
         self.alone = np.hstack([states, spline.transform(elapsed)], dtype=states.dtype)
+        self.clock_columns = spline.n_features_out_
 
         rows = design.whole_cut_rows(split.fit, 40_000)
         held, extra = (StandardScaler().fit(values[rows]).transform(values) for values in (self.alone, added))
@@ -61,8 +64,21 @@ class PlainSplit:
         blocks = [self.scaled[:, :0], *(version[:, columns] for version in self.versions)]
         if detector == "mlp":
             return [self._mlp(block) for block in blocks]
-        alone, joint = self._tuned(blocks[0]), self._tuned(blocks[1])
-        return [self._logistic(blocks[0], alone), *(self._logistic(block, joint) for block in blocks[1:])]
+        self.scaled[:, -self.clock_columns :] *= 10
+        penalty = self._tuned(blocks[0])
+        blocks = [np.hstack([block, 2 * np.sqrt(1 + block**2) - 2]) for block in blocks]
+        added = self._added_penalties(blocks[1], penalty)
+        stretch = np.sqrt(added * (added * len(self.rows) > 0.04) / penalty).astype(self.scaled.dtype)
+        return [self._logistic(blocks[0], penalty), *(self._logistic(block * stretch, penalty) for block in blocks[1:])]
+
+    def _added_penalties(self, block: Floats, penalty: float) -> Floats:
+        """scikit-learn has nothing for this step, so it is turnprobe's own, on scikit-learn's held-out logits."""
+        labels, model = self.labels[self.rows], LogisticRegression(C=penalty, tol=self.tolerance, max_iter=20_000)
+        folds, signs = fold_numbers(len(labels), self.speakers, 4), (2 * labels - 1).astype(block.dtype)
+        logits = cross_val_predict(
+            model, self.scaled[self.rows], labels, cv=PredefinedSplit(folds), method="decision_function"
+        )
+        return inverse_penalties(logits * signs, signs, block[self.rows], folds)
 
     def scan(self, collar: str, features: Sequence[Ints]) -> list[Floats]:
         self._prepare(collar)

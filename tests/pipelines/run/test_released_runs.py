@@ -1,7 +1,6 @@
 """Run folders that an earlier release wrote."""
 
 import io
-import json
 
 import numpy as np
 import pandas as pd
@@ -33,12 +32,12 @@ def test_a_run_folder_of_format_version_1_opens_whole(tmp_path):
     assert set(pipelines.info(run)["state"]) == {"finished"}
     assert np.array_equal(cache.read_layer("tiny", "1"), zarr.open_array(run / "cache.zarr/tiny/1", mode="r")[:])
     assert pipelines.report(run).stat().st_size > 10_000
-    # Its finished parts are taken as they are, and its cache still gives what it gave.
+    assert pd.read_csv(run / "results/curve.csv").equals(curve)
+    # Its results are made afresh, just as a new folder gets them.
     for out in (None, tmp_path / "afresh"):
         pipelines.probe(run, only="curve", detectors="logistic", collars=10, out=out)
-        pd.testing.assert_frame_equal(
-            pd.read_csv((out or run) / "results/curve.csv"), curve, rtol=0, atol=0.01 if out else 0
-        )
+    assert written_tables(run)["curve"] == written_tables(tmp_path / "afresh")["curve"]
+    assert len(pd.read_csv(run / "results/curve.csv")) == len(curve)
 
     description = run / "cache.zarr/zarr.json"
     description.write_text(description.read_text().replace('"format_version": 1', '"format_version": 2'))
@@ -85,22 +84,32 @@ def assert_close_tables(found, expected):
         pd.testing.assert_frame_equal(*tables, rtol=0, atol=1e-4 if name == "audit" else 1e-9)
 
 
-def test_a_released_turn_run_keeps_its_streams_audit_results_and_detector(turn_run, monkeypatch, plain_report):
-    tables, detector = written_tables(turn_run), json.loads((turn_run / "detector.json").read_text())
-    assert pipelines.report(turn_run).is_file()
-    made, make = [], making.make
-    monkeypatch.setattr(making, "make", lambda *given: made.extend(given[-1]) or make(*given))
+def test_a_released_turn_run_keeps_its_streams_and_audit_and_shows_its_results_as_stored(turn_run, monkeypatch):
+    tables, detector = written_tables(turn_run), (turn_run / "detector.json").read_text()
+    forbid_encoding(monkeypatch)
+    extract_again(turn_run, metadata=turn_run.parent / "speakers.csv")
+    assert len(pipelines.audit(turn_run)) == 3
+    assert "These results are from an earlier method" in pipelines.report(turn_run).read_text()
+    assert (written_tables(turn_run), (turn_run / "detector.json").read_text()) == (tables, detector)
+    monkeypatch.undo()
+    assert len(pipelines.detect(turn_run, turn_run.parent / "corpus/call00.flac", channel=0)) >= 3
+
+
+@pytest.mark.slow
+def test_probe_makes_all_of_a_released_runs_results_afresh_and_says_so(turn_run, monkeypatch, plain_report, capsys):
+    before = written_tables(turn_run)
     with monkeypatch.context() as patched:
         forbid_encoding(patched)
         extract_again(turn_run, metadata=turn_run.parent / "speakers.csv")
-        assert len(pipelines.audit(turn_run)) == 3
-        assert written_tables(turn_run) == tables
+        pipelines.probe(turn_run, only="curve", **STUDY)
+        assert "earlier method" in capsys.readouterr().err
+        after = written_tables(turn_run)
+        assert after.keys() == before.keys()
+        assert all(after[name] != before[name] for name in ("curve", "features", "baselines", "endpointing"))
+        patched.setattr(making, "make", lambda *given: given[-1] and pytest.fail("a result was made twice"))
         pipelines.probe(turn_run, **STUDY)
         pipelines.endpoint(turn_run)
-    # The release did not record which frames this one row was made on.
-    assert [(key.columns["encoder"], key.columns["check"]) for key in made] == [("elapsed", "causal_auc")]
-    assert_close_tables(written_tables(turn_run), tables)
-    assert detector.items() <= json.loads((turn_run / "detector.json").read_text()).items()
+    assert "earlier method" not in capsys.readouterr().err
     assert len(pipelines.detect(turn_run, turn_run.parent / "corpus/call00.flac", channel=0)) >= 3
 
     # From now on it knows every byte.
@@ -123,8 +132,7 @@ def test_a_released_run_tells_other_audio_by_its_fbank(turn_run, monkeypatch):
 
 def test_a_released_runs_results_are_not_shown_once_their_inputs_change(turn_run, plain_report):
     import_cue(turn_run, "mine", 1.0, overwrite=True)
-    curve = pd.read_csv(turn_run / "results/curve.csv")
-    assert set(curve["encoder"]) == {"fbank", "tiny"}
+    assert not written_tables(turn_run)
     assert not (turn_run / "detector.json").exists()
 
 
@@ -139,15 +147,6 @@ def test_a_released_runs_results_are_not_shown_for_other_speakers(turn_run):
     for command in (pipelines.report, pipelines.LiveDetector):
         with refused(turn_run, "changed its cuts"):
             command(turn_run)
-
-
-@pytest.mark.slow
-def test_a_released_runs_damaged_result_is_made_again(turn_run, plain_report):
-    curve = written_tables(turn_run)["curve"]
-    min(turn_run.glob("parts/curve-*/curve.parquet")).write_bytes(b"PAR1")
-    pipelines.endpoint(turn_run)
-    tables = (pd.read_csv(io.StringIO(text)) for text in (written_tables(turn_run)["curve"], curve))
-    pd.testing.assert_frame_equal(*tables, rtol=0, atol=0.01)
 
 
 @pytest.mark.slow

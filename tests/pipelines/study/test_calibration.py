@@ -1,17 +1,44 @@
-import numpy as np
+"""A few corpora of each kind that `make calibrate` counts. The strengths are worth about 0.01 bits."""
+
+from collections import Counter
+
 import pytest
 
-from tests.support.calibration import trial
+from tests.support.calibration import Case, trial
+from tests.support.simulation import WITHOUT_TIMING
 
 pytestmark = pytest.mark.slow
 
-
-@pytest.mark.parametrize(("speakers", "corpora"), [(12, 48), (40, 24)])
-def test_quick_calibration_without_timing(speakers, corpora):
-    trials = [trial(speakers, number, 0.0, "strict", ["logistic"]) for number in range(1000, 1000 + corpora)]
-    assert sum(outcome["helps"] for outcome in trials) <= 1
-    assert np.mean([outcome["excludes 0, logistic"] for outcome in trials]) <= 0.13
+STRENGTHS = {"linear": 0.38, "slow": 0.85, "rise-or-fall": 0.85, "brief": 1.1}
 
 
-def test_quick_calibration_with_timing():
-    assert sum(trial(200, number, 0.35, "strict", ["logistic"])["helps"] for number in range(1000, 1006)) >= 4
+def verdicts(cases):
+    found = (trial(case, 1000 + number, ["logistic"])[1]["verdict"].item() for number, case in enumerate(cases))
+    return Counter(found)
+
+
+def test_without_timing_nothing_helps():
+    cases = [Case(kinds, 40, sampled=sampled) for kinds in WITHOUT_TIMING * 2 for sampled in (False, True)]
+    assert verdicts(cases)["helps"] <= 1
+
+
+def test_a_gain_is_neither_redundant_nor_a_shortcut_where_there_is_too_little_to_learn_it_from():
+    cases = [Case(cue, 12, strength, columns=columns) for cue, strength in STRENGTHS.items() for columns in (5, 82)]
+    assert set(verdicts(cases * 2)) <= {"helps", "inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        (Case("linear", 200, STRENGTHS["linear"], columns=82), "helps"),
+        (Case("rise-or-fall", 200, STRENGTHS["rise-or-fall"]), "helps"),
+        (Case("slow", 200, STRENGTHS["slow"]), "helps"),
+        (Case("noise", 200), "redundant"),
+        (Case("cut", 200, sampled=True), "shortcut"),
+        (Case("counter+speaker", 40, dims=768, sampled=True), "shortcut"),
+        (Case("one side", 60, 1.5), "inconclusive"),
+    ],
+    ids=lambda value: getattr(value, "kinds", value),
+)
+def test_each_truth_gets_its_verdict(case, expected):
+    assert verdicts([case]) == {expected: 1}

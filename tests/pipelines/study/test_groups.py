@@ -1,9 +1,13 @@
+import numpy as np
 import pandas as pd
 import pytest
 
+from tests.support.corpora import import_arrays
 from turnprobe import pipelines
 from turnprobe.analysis.tables import where
 from turnprobe.extract import UserError
+from turnprobe.extract.frames import rng_for
+from turnprobe.probes.audit_cuts import frames_of
 
 pytestmark = pytest.mark.slow
 
@@ -23,10 +27,28 @@ def test_metadata_names_people_and_groups(calls, tmp_path, capsys):
         pipelines.extract(calls, run, pitch_floor=75)
 
     tables = pipelines.probe(run, only="curve", detectors="logistic", collars=10, by="desk")
-    found = where(tables["groups"], metric="false_alarms", quantity="joint").set_index("group")
+    found = where(tables["groups"], by="desk", metric="false_alarms", quantity="joint").set_index("group")
     predictions = where(pd.read_parquet(run / "predictions.parquet"), input="joint", label=0).merge(cuts, on="cut")
     assert found["value"].to_dict() == pytest.approx(predictions.groupby("desk")["fires"].mean().to_dict())
     assert found["speakers"].to_dict() == {"ag": 5, "ca": 6}
     assert (run / "figures/groups.png").is_file()
     with pytest.raises(UserError, match=r"--by age .*desk"):
         pipelines.probe(run, by="age")
+
+
+def test_an_agent_who_may_be_one_person_is_reported_apart_and_counted_once(calls, tmp_path, capsys, plain_report):
+    def probed(run, **options):
+        cuts = pipelines.extract(calls, run, **options)
+        frames, is_agent = frames_of(cuts), cuts["speaker"].str.endswith("agent").to_numpy()
+        cue = 3.0 * (np.abs(frames.past_end) <= 10) * is_agent[frames.cut]
+        import_arrays(run, "cue", cue + rng_for(0).normal(size=len(cue)))
+        return pipelines.probe(run, only="curve", detectors="logistic", collars=10, encoders="fbank", add="cue")
+
+    tables = probed(tmp_path / "unasked")
+    assert "Each recording's agent may be the same person" in capsys.readouterr().err
+    assert tables["verdicts"]["verdict"].item() == "inconclusive"
+    apart = where(tables["groups"], by="recurring role", metric="bits", quantity="gain").set_index("group")
+    assert apart.at["agent", "low"] > max(apart.at["others", "value"], 0)
+
+    tables = probed(tmp_path / "asked", speaker_scope="recording")
+    assert (tables["verdicts"]["verdict"].item(), "groups" in tables) == ("helps", False)

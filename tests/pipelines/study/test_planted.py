@@ -40,7 +40,7 @@ def verdict_on(run, name, values, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kinds", "strength"), [("timing", 1.0), ("timing+counter", 0.45), ("timing+speaker", 1.0)])
+@pytest.mark.parametrize(("kinds", "strength"), [("linear", 1.0), ("linear+counter", 0.45), ("linear+speaker", 1.0)])
 def test_boundary_timing_helps(run, kinds, strength):
     assert verdict_on(run, kinds, CORPUS.added(kinds, rng_for(kinds), strength)) == "helps"
 
@@ -65,29 +65,26 @@ def test_a_frame_counter_fools_the_papers_protocol(run, tmp_path):
 
 @pytest.mark.slow
 def test_timing_that_is_given_no_longer_helps(run, tmp_path):
-    timing = CORPUS.added("timing", rng_for(0))
+    timing = CORPUS.added("linear", rng_for(0))
     import_arrays(run, "known", timing)
     assert verdict_on(run, "again", 3 * timing + 1, given="known", out=tmp_path) == "redundant"
 
 
 @pytest.mark.slow
 def test_timing_that_only_an_mlp_can_read_is_decided_by_it(run):
-    near_end = np.abs(CORPUS.frames.position - CORPUS.frames.turn_ends[CORPUS.frames.cut]) <= 10
-    assert verdict_on(run, "variance", rng_for(0).normal(size=len(near_end)) * (1 + 2 * near_end)) == "helps"
-    assert (
-        where(
-            pipelines.probe(run, only="curve", encoders="layer", collars=10, add="variance")["verdicts"],
-            added="variance",
-        )["detector"].item()
-        == "mlp"
-    )
+    # Each column is the same near the end as elsewhere. Only near the end do the two agree in sign.
+    pair = rng_for(0).normal(size=(len(CORPUS.layer), 2))
+    pair[:, 1] = np.where(np.abs(CORPUS.frames.past_end) <= 10, np.copysign(pair[:, 1], pair[:, 0]), pair[:, 1])
+    import_arrays(run, "pair", pair)
+    verdicts = pipelines.probe(run, only="curve", encoders="layer", collars=10, add="pair")["verdicts"]
+    assert verdicts[["verdict", "detector"]].values.tolist() == [["helps", "mlp"]]
 
 
 @pytest.mark.slow
 def test_the_scan_and_every_selector_find_one_useful_feature_among_40_useless_ones(run):
     rng = rng_for("hidden")
     bank = drifting_noise(len(CORPUS.layer), 41, rng)
-    bank[:, 17], bank[:, [3, 29]] = CORPUS.added("timing", rng, 0.8)[:, 0], CORPUS.added("counter+speaker", rng)
+    bank[:, 17], bank[:, [3, 29]] = CORPUS.added("linear", rng, 0.8)[:, 0], CORPUS.added("counter+speaker", rng)
     import_arrays(run, "bank", bank)
     tables = pipelines.probe(run, only="features,selection", encoders="layer", add="bank", collars=10)
     scan = where(tables["features"], metric="bits", quantity="gain_corrected")
@@ -100,8 +97,8 @@ def test_the_scan_and_every_selector_find_one_useful_feature_among_40_useless_on
 
 @pytest.mark.slow
 def test_the_best_layer_and_the_shallowest_one_as_good(tmp_path):
-    clear = np.hstack([CORPUS.layer, CORPUS.added("timing", rng_for(0), 2.0)])
-    blurred = np.hstack([CORPUS.layer, CORPUS.added("timing", rng_for(0), 0.0)])
+    clear = np.hstack([CORPUS.layer, CORPUS.added("linear", rng_for(0), 2.0)])
+    blurred = np.hstack([CORPUS.layer, CORPUS.added("linear", rng_for(0), 0.0)])
     layers = {"0": blurred, "2": clear, "10": clear}
     run = planted_run(tmp_path, CORPUS.frames, deep=layers, noise=CORPUS.added("noise", rng_for(1)))
     found = where(
@@ -114,7 +111,7 @@ def test_the_best_layer_and_the_shallowest_one_as_good(tmp_path):
 
 def test_the_whole_curve_matches_a_plain_scikit_learn_script(tmp_path):
     corpus = simulate(16, rng_for("plain"))
-    added = corpus.added("timing+counter+copy+speaker", rng_for(0))
+    added = corpus.added("linear+counter+copy+speaker", rng_for(0))
     run = planted_run(tmp_path, corpus.frames, layer=corpus.layer, extra=added)
     curve = pipelines.probe(run, only="curve", detectors="logistic", collars=10, add="extra")["curve"]
     design = Design(corpus.frames, PROTOCOLS["strict"], seed=0)
