@@ -16,7 +16,7 @@ Layer = tuple[str, str]  # its encoder and its name
 
 _NUMBER_COLUMNS = {
     "value", "low", "high", "p", "p_adjusted", "r2", "window", "behind_best", "rank", "jaccard", "speakers_needed",
-    "split", "c_alone", "c_joint", "time", "label", "turn_end", "wave_low", "wave_high", "f0_hz", "level_db",
+    "split", "c_alone", "c_joint", "c_added", "time", "label", "turn_end", "wave_low", "wave_high", "f0_hz", "level_db",
     "budget_ms", "latency_ms", "latency_low", "latency_high", "false_cutoffs", "length_ms", "seed", "wer",
     "parameters", "precision", "recall", "f1", "support", "before", "after",
 }  # fmt: skip
@@ -30,6 +30,8 @@ def read_table(path: Path) -> pd.DataFrame:
     for name in table:
         if name in _NUMBER_COLUMNS:
             table[name] = pd.to_numeric(table[name])
+        elif name == "beyond_chance":
+            table[name] = table[name] == "True"
         else:
             table[name] = table[name].str.replace(f"^'{_FORMULA_AHEAD}", "", regex=True)
     return table

@@ -100,6 +100,14 @@ def test_a_countdown_to_the_files_end_is_exposed(run):
     assert where(tables["verdicts"], encoder="countdown", reading="streaming")["verdict"].item() == "helps"
 
 
+@pytest.mark.slow
+def test_streaming_fbank_is_compared_with_a_sampled_layer_on_that_sample(run):
+    tables = pipelines.probe(run, only="curve", encoders="liar,fbank", layers="0,now", **QUICK)
+    behind = where(tables["layers"], reading="streaming", metric="bits")
+    assert behind["best_encoder"].nunique() == 1
+    assert (behind["behind_best"] != 0).sum() == 1
+
+
 def import_oracle(run, name, **attributes):
     """A stream that knows, two seconds before anyone could, where the collar is."""
     cache, rng = Cache.open(run), np.random.default_rng(0)

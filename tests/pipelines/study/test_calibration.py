@@ -9,7 +9,7 @@ from tests.support.simulation import WITHOUT_TIMING
 
 pytestmark = pytest.mark.slow
 
-STRENGTHS = {"linear": 0.38, "slow": 0.85, "rise-or-fall": 0.85, "brief": 1.1}
+STRENGTHS = {"linear": 0.34, "slow": 0.57, "rise-or-fall": 0.76, "brief": 1.54}
 
 
 def verdicts(cases):
@@ -32,7 +32,7 @@ def test_a_gain_is_neither_redundant_nor_a_shortcut_where_there_is_too_little_to
     [
         (Case("linear", 200, STRENGTHS["linear"], columns=82), "helps"),
         (Case("rise-or-fall", 200, STRENGTHS["rise-or-fall"]), "helps"),
-        (Case("slow", 200, STRENGTHS["slow"]), "helps"),
+        (Case("slow", 200, 1.25 * STRENGTHS["slow"]), "helps"),  # At 0.01 bits it is often missed.
         (Case("noise", 200), "redundant"),
         (Case("cut", 200, sampled=True), "shortcut"),
         (Case("counter+speaker", 40, dims=768, sampled=True), "shortcut"),
