@@ -174,12 +174,13 @@ def reported_answers(batches: Sequence[FittedDetectors]) -> list[list[Answers]]:
     ]
 
 
-def slopes_of(inputs: Inputs, alone: Answers, collar: str) -> Slopes:
-    """Return how the added stream would move a detector that gave these answers for the reported speakers."""
+def slopes_of(inputs: Inputs, detectors: Sequence[Answers], collar: str) -> list[Slopes]:
+    """Return how the added stream would move each detector, from its answers for the reported speakers."""
     design, report = inputs.design, inputs.split.report
     rows = design.balanced_rows(report, collar)
-    logits, added = alone.logits[np.searchsorted(design.rows_of(report), rows)], with_magnitudes(inputs.added[rows])
-    return Slopes.of(logits, design.labels(collar)[rows], added, design.units.by_recording[design.frames.speaker[rows]])
+    places, added = np.searchsorted(design.rows_of(report), rows), with_magnitudes(inputs.added[rows])
+    labels, units = design.labels(collar)[rows], design.units.by_recording[design.frames.speaker[rows]]
+    return [Slopes.of(answers.logits[places], labels, added, units) for answers in detectors]
 
 
 def thresholds(batches: Sequence[FittedDetectors]) -> list[Floats]:

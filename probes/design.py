@@ -13,7 +13,6 @@ from turnprobe.probes.splits import QUARTERS, Split, deal_units, split_for, too_
 from turnprobe.probes.targets import Frames, collar_labels
 from turnprobe.probes.units import Units
 
-METHOD_VERSION = "2"  # Raise it with any change that moves a result, so that stored ones are made afresh.
 MOST_FIT_FRAMES = 30_000
 MOST_CLOSELY_SCORED_FRAMES = 600_000  # over all splits
 SHIFTS = 5

@@ -11,6 +11,7 @@ from turnprobe.probes.scaling import standardise
 from turnprobe.probes.splits import Split
 
 _RESIDUAL_FIT_FRAMES = 40_000
+_MOST_DEVIATIONS = 4  # Unclipped, one new speaker whose pitch tracks badly can lose more than all the others gain.
 _CHUNK_FRAMES = 2048
 _GATHERED_FRAMES = 256  # few enough to stay in the processor's cache
 _AVERAGED_CUTS = 128
@@ -109,4 +110,5 @@ class _Prepared:
                 base -= self._shared_mean
                 piece -= base @ self._weights
                 piece -= self._intercept
+                piece.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS, out=piece)
         return prepared

@@ -13,8 +13,7 @@ from turnprobe.pipelines.run.guard import require_same
 from turnprobe.pipelines.run.manifest import read_manifest, run_of, task_of_results
 from turnprobe.pipelines.run.ownership import OwnFiles, refuse_foreign
 from turnprobe.pipelines.run.state import ROLES, MadeFrom, RunState, is_setting
-from turnprobe.pipelines.run.store import Store, records_in
-from turnprobe.probes.design import METHOD_VERSION
+from turnprobe.pipelines.run.store import METHOD_VERSION, Store, records_in
 
 _REMEDY = "Send these to another folder with --out, or replace those with --overwrite."
 

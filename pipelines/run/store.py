@@ -18,6 +18,7 @@ from turnprobe.pipelines.run.staging import remove
 from turnprobe.pipelines.run.state import MadeFrom, RunState, is_setting
 
 KEY_FILE = "key.json"
+METHOD_VERSION = "2"  # Raise it with any change that moves a result, so that stored ones are made afresh.
 
 _INDEX = "index.json"  # a second copy of every record, by which a lost result is missed
 _FOLDER_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}|\.[0-9a-f]{32}")  # a result, or one half written

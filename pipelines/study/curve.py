@@ -64,7 +64,7 @@ def comparison_key(
 
 def _by_group(key: Key, column: str) -> Key:
     reads = key.reads if column == _BY_ROLE else sorted([*key.reads, column_input(column)])
-    return replace(key, kind="groups", columns=key.columns | {"by": column}, reads=reads)
+    return replace(key, kind="groups", columns=key.columns | {"by": column}, reads=reads, order=[*key.order, column])
 
 
 def sources_of(study: Study, key: Key) -> tuple[Source, Source]:

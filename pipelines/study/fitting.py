@@ -24,7 +24,7 @@ class Fitted:
 
     answers: Comparison[Answers]
     is_linear: bool
-    slopes: Slopes | None  # where the protocol reports on every speaker
+    slopes: list[Slopes]  # around alone and around joint, where the protocol reports on every speaker
     penalties: dict[str, float]
     select_bits: float  # of alone, which chooses the best layer
 
@@ -44,7 +44,7 @@ def fit_split(design: Design, settings: Sequence[tuple[str, str]], split: int, l
         batches.items(), reported_answers([*batches.values()]), strict=True
     ):
         (answers,), (members,) = batch.named(by_member), batch.named(batch.members)
-        slopes = slopes_of(inputs, answers.alone, collar) if design.protocol.rotates else None
+        slopes = slopes_of(inputs, [answers.alone, answers.joint], collar) if design.protocol.rotates else []
         select_bits = select_bits_of(batch) if split == 0 and collar == MAIN_COLLAR else np.nan
         penalties = {f"c_{name}": getattr(getattr(members, name), "C_", np.nan) for name in ("alone", "joint")}
         penalties["c_added"] = np.max(getattr(members.joint, "added_C_", penalties["c_joint"]))
@@ -68,7 +68,9 @@ def curve_rows(
     comparison = joined(by_split)
     found = {metric: scored.intervals(comparison, metric, collar) for metric in metrics}
     if slopes := [fit.slopes for fit in by_split if fit.slopes]:
-        found["bits"] = up_to_ceiling(found["bits"], gain_ceiling(slopes))
+        over_alone, over_joint = map(gain_ceiling, zip(*slopes, strict=True))
+        # The first is loose for a large gain, and the second for a small one.
+        found["bits"] = up_to_ceiling(found["bits"], min(over_alone, found["bits"]["gain"]["high"] + over_joint))
         if by_split[0].is_linear:  # Halfway between two networks is an ensemble, which gains with nothing added.
             halfway = comparison.map(lambda one: replace(one, logits=(one.logits + comparison.alone.logits) / 2))
             found["bits"] = with_surer_low(found["bits"], scored.intervals(halfway, "bits", collar))

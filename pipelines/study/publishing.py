@@ -17,7 +17,7 @@ from turnprobe.pipelines.run.files import DETECTOR, MANIFEST, TABLES, json_bytes
 from turnprobe.pipelines.run.manifest import cache_section, place_of_run, update_manifest, versions
 from turnprobe.pipelines.run.outputs import withdraw_report, write_tables
 from turnprobe.pipelines.run.ownership import OwnFiles
-from turnprobe.pipelines.run.store import Store, all_inputs
+from turnprobe.pipelines.run.store import METHOD_VERSION, Store, all_inputs
 from turnprobe.pipelines.study import similarity
 from turnprobe.pipelines.study.predictions import write_predictions
 from turnprobe.pipelines.study.scoring import ScoredFrames
@@ -101,7 +101,7 @@ def _example_cut(study: Study) -> pd.DataFrame:
 def probe_section(study: Study) -> dict[str, Any]:
     speakers, scored = pd.factorize(study.state.cuts["speaker"], sort=True)[1], ScoredFrames(study.design)
     return {
-        "method": design.METHOD_VERSION,
+        "method": METHOD_VERSION,
         "protocol": study.settings.protocol,
         "seed": study.settings.seed,
         "given": list(study.settings.given),

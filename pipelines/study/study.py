@@ -12,10 +12,10 @@ from turnprobe.extract.corpus.metadata import Metadata
 from turnprobe.pipelines.run.audit import AUDIT, DELAYED, SAMPLED
 from turnprobe.pipelines.run.sources import MOST_BYTES_LOADED, Source
 from turnprobe.pipelines.run.state import CUTS, ROLES, RunState, stream_input
-from turnprobe.pipelines.run.store import Key
+from turnprobe.pipelines.run.store import METHOD_VERSION, Key
 from turnprobe.pipelines.study.readings import OFFLINE, Reading, reading_of
 from turnprobe.probes.audit_cuts import frames_of
-from turnprobe.probes.design import METHOD_VERSION, PROTOCOLS, Design
+from turnprobe.probes.design import PROTOCOLS, Design
 from turnprobe.probes.units import Units
 
 _NOTHING = "(none)"

@@ -6,7 +6,7 @@ import pytest
 
 from turnprobe import pipelines
 from turnprobe.extract import UserError
-from turnprobe.pipelines.study import curve
+from turnprobe.pipelines.study import fitting
 
 
 def test_a_misspelt_keyword_is_named_with_the_right_one(calls, tmp_path):
@@ -24,7 +24,7 @@ def test_help_shows_the_options_that_a_command_passes_on(name, option, default):
 
 
 def test_running_out_of_memory_is_one_message(extracted, tmp_path, monkeypatch):
-    monkeypatch.setattr(curve, "inputs_for", lambda *_: bytearray(1 << 62))
+    monkeypatch.setattr(fitting, "inputs_for", lambda *_: bytearray(1 << 62))
     with pytest.raises(UserError, match="not enough memory"):
         pipelines.probe(extracted, out=tmp_path)
 

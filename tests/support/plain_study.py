@@ -49,7 +49,7 @@ class PlainSplit:
         held, extra = (StandardScaler().fit(values[rows]).transform(values) for values in (self.alone, added))
         model = Ridge(alpha=1e-3 * len(rows), fit_intercept=False)
         model.fit(*(values[rows] - self._cut_means(values)[rows] for values in (held, extra)))
-        residual = extra - model.predict(held).reshape(extra.shape)
+        residual = (extra - model.predict(held).reshape(extra.shape)).clip(-4, 4)
         shifts = [shifted_rows(frames.cut_lengths, rng_for(design.seed, "shift", n)) for n in range(SHIFTS)]
         self.versions = [residual, *(residual[order] for order in shifts), self._cut_means(residual)]
 

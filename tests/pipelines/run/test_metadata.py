@@ -39,7 +39,7 @@ def test_following_the_message_of_by_joins_a_table_and_keeps_every_stream(run, c
     table = write_metadata(run, age=lambda number: "+65" if number < 5 else "young")
     other = shutil.copytree(run, tmp_path / "other")
     groups = pipelines.probe(run, **CURVE, by="age", metadata=table)["groups"]
-    assert groups.groupby("group")["speakers"].max().to_dict() == {"+65": 5, "young": 7}
+    assert groups[groups["by"] == "age"].groupby("group")["speakers"].max().to_dict() == {"+65": 5, "young": 7}
     page = (run / "report.html").read_text()
     assert (",'+65," in written_tables(run)["groups"], ",+65," in page, "'+65" in page) == (True, True, False)
 

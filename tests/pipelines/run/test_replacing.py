@@ -108,7 +108,7 @@ def test_probe_with_overwrite_fits_again_and_keeps_other_rows(run, monkeypatch):
     before, made, make = written_tables(run), [], making.make
     monkeypatch.setattr(making, "make", lambda *given: made.extend(given[-1]) or make(*given))
     pipelines.probe(run, **CURVE, overwrite=True)
-    assert [key.kind for key in made] == ["curve", "curve"]
+    assert [key.kind for key in made] == ["curve", "groups"] * 2  # The calls have a recurring role.
     assert written_tables(run) == before
 
 
