@@ -52,7 +52,7 @@ def test_following_the_message_of_by_joins_a_table_and_keeps_every_stream(run, c
     assert len(pipelines.probe(run, **CURVE)["groups"]) == len(groups)
     table = write_metadata(run, age=lambda number: "old" if number < 8 else "young")
     groups = pipelines.probe(run, **CURVE, by="age", metadata=table)["groups"]
-    assert groups.groupby("group")["speakers"].max().to_dict() == {"old": 8, "young": 4}
+    assert groups[groups["by"] == "age"].groupby("group")["speakers"].max().to_dict() == {"old": 8, "young": 4}
 
 
 def test_a_person_in_probes_metadata_is_one_speaker(run, tmp_path):
