@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -10,11 +11,13 @@ from tests.support.models import save_random_model
 from tests.support.planted_encoders import Peeker
 from tests.support.runs import heard_live
 from turnprobe import pipelines
+from turnprobe.analysis.layers import behind_best
 from turnprobe.analysis.tables import where
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.frames import frame_at
 from turnprobe.extract.synthetic.calls import write_calls
 from turnprobe.pipelines import probing
+from turnprobe.pipelines.study import publishing
 
 PLANTED = "python:tests.support.planted_encoders:"
 QUICK = {"detectors": "logistic", "collars": 10}
@@ -101,11 +104,18 @@ def test_a_countdown_to_the_files_end_is_exposed(run):
 
 
 @pytest.mark.slow
-def test_streaming_fbank_is_compared_with_a_sampled_layer_on_that_sample(run):
-    tables = pipelines.probe(run, only="curve", encoders="liar,fbank", layers="0,now", **QUICK)
-    behind = where(tables["layers"], reading="streaming", metric="bits")
-    assert behind["best_encoder"].nunique() == 1
-    assert (behind["behind_best"] != 0).sum() == 1
+def test_streaming_fbank_is_compared_with_a_sampled_layer_on_that_sample(run, monkeypatch):
+    def with_the_layer_chosen(layers):
+        chosen = [
+            replace(one, draws=one.draws.assign(select_bits=0)) if one.encoder == "liar" else one for one in layers
+        ]
+        return behind_best(chosen)
+
+    monkeypatch.setattr(publishing, "behind_best", with_the_layer_chosen)
+    tables = pipelines.probe(run, only="curve", encoders="liar,fbank", layers="now", **QUICK)
+    (behind,) = where(tables["layers"], encoder="fbank", reading="streaming", metric="bits").itertuples()
+    assert behind.best_encoder == "liar"
+    assert behind.low < behind.behind_best < behind.high
 
 
 def import_oracle(run, name, **attributes):
