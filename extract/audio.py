@@ -1,26 +1,25 @@
 """Reading audio files, with errors that name the file."""
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import soxr
 
-from turnprobe.extract import containers
+from turnprobe.extract.audio_formats import read_header
+from turnprobe.extract.audio_source import CUT_SHORT, Decoder, Header, Source, UnreadableError
 from turnprobe.extract.errors import RecordingError, UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, sample_at
+from turnprobe.extract.sndfile import Sndfile
 
-AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff", ".au", ".m4a"})
+VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".mkv", ".webm"})
+AUDIO_SUFFIXES = VIDEO_SUFFIXES.union(
+    {".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff", ".au", ".m4a", ".mka", ".aac", ".amr"}
+)
 
-# A lossy decoder gives slightly different samples just after a seek, so it takes a run-up, and a clip is read whole.
-_LOSSY_FORMATS = ("OGG", "MP3")
-_RUN_UP_SECONDS, _SEEK_BEYOND_SECONDS = 0.5, 10.0
 _LOSSY_SHORTFALL_SECONDS = 0.1
-_last_mp3 = threading.local()
 
 
 @dataclass(frozen=True)
@@ -31,20 +30,14 @@ class Audio:
     rate: int
     channels: int
     samples: int
-    in_container: bool = False
+    decoder: Decoder = field(default_factory=Sndfile)
 
     @classmethod
     def open(cls, path: Path) -> "Audio":
         try:
-            with _opened(path) as file:
-                audio = cls(path, file.samplerate, file.channels, file.frames)
-        except RecordingError:
-            if not path.is_file() or not containers.may_hold(path):
-                raise
-            audio = cls(path, *containers.read_header(path), in_container=True)
-        if audio.samples <= 0:
-            raise RecordingError(f"{path} holds no audio. Replace the file.")
-        return audio
+            return cls(path, *checked_header(_file(path), path.suffix.lower()))
+        except (UnreadableError, OSError) as error:
+            raise _refusal(path, error) from error
 
     @property
     def duration(self) -> float:
@@ -80,24 +73,27 @@ class Audio:
         return at_model_rate(self.read(start, end)[:, channel], self.rate)
 
     def _read(self, first: int, last: int) -> Floats:
-        if self.in_container:
-            samples, is_lossy = containers.read_samples(self.path, first, last), True
-        else:
-            with _opened(self.path) as file:
-                origin, is_lossy = first, file.format in _LOSSY_FORMATS
-                if is_lossy:
-                    origin = (
-                        0 if first < _SEEK_BEYOND_SECONDS * self.rate else first - sample_at(_RUN_UP_SECONDS, self.rate)
-                    )
-                if origin != file.tell():
-                    file.seek(origin)
-                samples = file.read(last - origin, dtype="float32", always_2d=True)[first - origin :]
-        missing = last - first - len(samples)
-        if missing and not (is_lossy and self.samples - last + missing <= _LOSSY_SHORTFALL_SECONDS * self.rate):
-            raise RecordingError(f"{self.path} stops before the {self.duration:.1f} s its header promises. Replace it.")
-        if not np.isfinite(samples).all():
-            raise RecordingError(f"{self.path} holds samples that are NaN or infinite. Replace the file.")
+        if first == last:
+            return np.zeros((0, self.channels), np.float32)
+        try:
+            samples = self.decoder.read(self._source(), first, last)
+            missing = last - first - len(samples)
+            allowed = 0 if self.decoder.is_length_exact else _LOSSY_SHORTFALL_SECONDS * self.rate
+            if missing and self.samples - last + missing > allowed:
+                raise UnreadableError(CUT_SHORT)
+            if not np.isfinite(samples).all():
+                raise UnreadableError("it holds samples that are NaN or infinite")
+        except UnreadableError as error:
+            raise self._refusal(error) from error
+        except OSError as error:
+            raise _refusal(self.path, error) from error
         return np.pad(samples, ((0, missing), (0, 0))) if missing else samples
+
+    def _source(self) -> Source:
+        return _file(self.path)
+
+    def _refusal(self, error: UnreadableError) -> RecordingError:
+        return _refusal(self.path, error)
 
 
 @dataclass(frozen=True)
@@ -130,21 +126,26 @@ def at_model_rate(samples: Floats, rate: int) -> Floats:
     return np.ascontiguousarray(samples) if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
+def checked_header(source: Source, suffix: str = "") -> Header:
+    header = read_header(source, suffix)
+    if header.samples <= 0:
+        raise UnreadableError("it holds no audio")
+    return header
+
+
+def _file(path: Path) -> Source:
     if not path.is_file():
         raise RecordingError(f"{path}: there is no such audio file. Check the path.")
-    try:
-        if path.suffix.lower() == ".mp3":
-            # Seeking in a freshly opened MP3 walks through all that comes before, so each thread keeps its last one.
-            if getattr(_last_mp3, "key", None) != (key := (path.absolute(), path.stat().st_mtime_ns)):
-                _last_mp3.file, _last_mp3.key = soundfile.SoundFile(path), key
-            yield _last_mp3.file
-        else:
-            with soundfile.SoundFile(path) as file:
-                yield file
-    except soundfile.LibsndfileError as error:
-        raise RecordingError(
-            f"{path} cannot be read as audio ({error.error_string.rstrip('.')}). "
-            "Replace it with a whole WAV, FLAC, Ogg, Opus, MP3, M4A or SPHERE file."
-        ) from error
+    return Source(path.absolute(), path.stat().st_mtime_ns)
+
+
+def _refusal(path: Path, error: UnreadableError | OSError) -> RecordingError:
+    if isinstance(error, OSError):
+        return RecordingError(f"{path} cannot be read ({error.strerror}). Check the file and its permissions.")
+    # FFmpeg would take a relative name with a colon for an address, and one with a leading dash for an option.
+    old = path.absolute()
+    new = old.with_suffix(f".converted{error.suffix}" if path.suffix.lower() == error.suffix else error.suffix)
+    command = error.command.format(old=shlex.quote(str(old)), new=shlex.quote(str(new)))
+    return RecordingError(
+        f"{path} cannot be read as audio ({error}). Replace it with a whole copy, or with what this makes: {command}"
+    )
