@@ -1,5 +1,6 @@
 """`turnprobe cuts`: what `extract` would take."""
 
+import math
 import os
 from collections import defaultdict
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ import pandas as pd
 
 from turnprobe.extract.cache.layout import ASR, TASKS, TURNS
 from turnprobe.extract.corpus.audio_index import ReadSettings
+from turnprobe.extract.corpus.conversation import Conversations
 from turnprobe.extract.corpus.cut_wavs import is_unedited_cut_wav, wav_bytes
 from turnprobe.extract.corpus.cuts import CutSettings, Cutter, Snap, cut_table
 from turnprobe.extract.corpus.descriptions import RESERVED_COLUMNS
@@ -26,6 +28,7 @@ from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.console import counted, progress, say
 from turnprobe.pipelines.options import Names, PathLike, as_path, command, job_count, listed, require_choice
 from turnprobe.pipelines.run.staging import unless_left_empty
+from turnprobe.probes.targets import too_short
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def cuts(
     """
     options, findings = CorpusOptions.of(**corpus_options), Findings(skip_errors)
     source = read_corpus(as_path(corpus), findings, options.reading)
-    taken = take_cuts(source, options, findings, job_count(jobs), decode=skip_errors)
+    taken, _ = take_cuts(source, options, findings, job_count(jobs), decode=skip_errors)
     grids = {} if textgrid is None else _textgrids(source, taken, as_path(textgrid), overwrite)
     wavs = {} if audio is None else _wav_places(source, taken, as_path(audio), overwrite)
     _write_all_or_none(source, grids, wavs)
@@ -89,9 +92,12 @@ def cuts(
     return table.assign(audio=table["recording"].map({r.name: audio_cell(r.audio) for r in source.recordings}))
 
 
-def take_cuts(corpus: Corpus, options: CorpusOptions, findings: Findings, jobs: int, decode: bool) -> list[Cut]:
+def take_cuts(
+    corpus: Corpus, options: CorpusOptions, findings: Findings, jobs: int, decode: bool
+) -> tuple[list[Cut], Conversations]:
     """Find the cuts, and say what was decided and left out."""
-    taken = Cutter(corpus, options.cutting, findings, jobs, progress, options.metadata).cuts(decode)
+    cutter = Cutter(corpus, options.cutting, findings, jobs, progress, options.metadata)
+    taken = cutter.cuts(decode)
     noun = "utterance" if options.cutting.task == ASR else "turn"
     for decision in findings.decisions:
         say(decision)
@@ -110,10 +116,14 @@ def take_cuts(corpus: Corpus, options: CorpusOptions, findings: Findings, jobs: 
         f"{corpus.format}: {counted(len(taken), noun)} by {counted(len(speakers), 'speaker')} in "
         f"{counted(len(recordings), 'recording')}, {hours:,.2f} hours of cuts."
     )
-    return taken
+    if options.cutting.task == TURNS and (problem := too_short([cut.turn_end - cut.start for cut in taken])):
+        say(f"Warning: {problem}")
+    return taken, cutter.conversations()
 
 
 def _textgrids(corpus: Corpus, taken: list[Cut], folder: Path, overwrite: bool) -> dict[Path, bytes]:
+    if any(math.isnan(cut.turn_end) for cut in taken):
+        raise UserError("Some of these turns have no end, which a TextGrid of turns cannot show. Leave out --textgrid.")
     by_recording = defaultdict(list)
     for cut in taken:
         by_recording[cut.recording].append(cut)

@@ -9,7 +9,15 @@ from typing import Any
 import pandas as pd
 
 from turnprobe.extract.cache import writer as cache_writer
-from turnprobe.extract.cache.layout import BASES_OF, CACHE_FOLDER, CUTS_FILE, PAUSES_FILE, TURNS
+from turnprobe.extract.cache.layout import (
+    BASES_OF,
+    CACHE_FOLDER,
+    CUTS_FILE,
+    PAUSES_FILE,
+    SEGMENTS_FILE,
+    TURNS,
+    WORDS_FILE,
+)
 from turnprobe.extract.cache.reading import Cache, is_run
 from turnprobe.extract.cache.stream import Stream
 from turnprobe.extract.corpus.turns import TurnRules
@@ -48,7 +56,7 @@ from turnprobe.probes.splits import too_small
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
-_PACKAGES = ("torch", "transformers", "zarr", "librosa", "praat-parselmouth", "silero-vad", "soundfile", "soxr")
+_PACKAGES = ("torch", "transformers", "zarr", "librosa", "praat-parselmouth", "silero-vad", "av", "soundfile", "soxr")
 
 
 @command(CutPlan.read, CorpusOptions.of, TurnRules)
@@ -223,7 +231,7 @@ def _entries(run: Path, plan: CutPlan) -> list[Path]:
 
 
 def _tables_and_audio(run: Path, plan: CutPlan) -> list[Path]:
-    names = [CUTS_FILE, PAUSES_FILE]
+    names = [CUTS_FILE, PAUSES_FILE, SEGMENTS_FILE, WORDS_FILE]
     if plan.sounds:
         names += [SPLICED, EVENTS_FILE]
     return [run / name for name in names]

@@ -4,14 +4,15 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.extract.frames import FRAME_RATE, GRACE_FRAMES, MAIN_COLLAR, Ints, frame_at, rng_for, seconds_needed
-from turnprobe.probes.targets import GUARD_FRAMES, Frames
+from turnprobe.probes.targets import GUARD_FRAMES, NO_TURN_END, Frames
 
 _MOST_PAUSE_IN_A_FAKE_TAIL = 0.25
 
 
 def frames_of(cuts: pd.DataFrame, speakers: Ints | None = None) -> Frames:
     """Describe a table of cuts. By default its speakers are numbered in the order of their names."""
-    turn_ends = np.array([frame_at(seconds) for seconds in cuts["turn_end"] - cuts["start"]])
+    lengths = cuts["turn_end"] - cuts["start"]
+    turn_ends = np.array([NO_TURN_END if np.isnan(seconds) else frame_at(seconds) for seconds in lengths])
     numbers = pd.factorize(cuts["speaker"], sort=True)[0] if speakers is None else speakers
     return Frames(cuts["frames"].to_numpy(), turn_ends, numbers)
 
@@ -37,7 +38,7 @@ def placebo_cuts(cuts: pd.DataFrame, pauses: pd.DataFrame) -> pd.DataFrame:
     pauses_in = {cut: inside[["start", "end"]].to_numpy() for cut, inside in pauses.groupby("cut")}
     collar = (int(MAIN_COLLAR) + 1) / FRAME_RATE
     rows = []
-    for cut in cuts.drop(columns="frames").to_dict("records"):
+    for cut in cuts.dropna(subset="turn_end").drop(columns="frames").to_dict("records"):
         tail = cut["end"] - cut["turn_end"]
         # It needs negatives before it, and its own collar and tail must stay clear of the real end's collar.
         earliest = cut["start"] + collar + 2 * GUARD_FRAMES / FRAME_RATE

@@ -10,7 +10,7 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import MAIN_COLLAR, Bools, Ints, rng_for
 from turnprobe.probes.controls import control_rows
 from turnprobe.probes.splits import QUARTERS, Split, deal_units, split_for, too_small
-from turnprobe.probes.targets import Frames, collar_labels
+from turnprobe.probes.targets import NO_TURN_END, Frames, collar_labels
 from turnprobe.probes.units import Units
 
 MOST_FIT_FRAMES = 30_000
@@ -41,7 +41,8 @@ class Design:
         negatives, positives = (
             np.bincount(frames.speaker, self.labels(MAIN_COLLAR) == label, len(frame_counts)) for label in (0, 1)
         )
-        self.usable: Bools = (negatives > 0) & (positives > 0)
+        goes_on = np.bincount(frames.cut_speakers, frames.turn_ends == NO_TURN_END, len(frame_counts)) > 0
+        self.usable: Bools = (negatives > 0) & ((positives > 0) | goes_on)
         if problem := too_small(int(self.usable.sum()), int(self.usable[frames.cut_speakers].sum())):
             raise UserError(f"{problem} A speaker is usable if they have frames both near a turn end and well before.")
 

@@ -46,14 +46,15 @@ class Pauses:
         numbered = cuts[_TIMED].assign(speaker_number=pd.factorize(cuts["speaker"], sort=True)[0])
         cuts = numbered.iloc[chosen].reset_index(names="number")
         tails = cuts["end"] - cuts["turn_end"] + _ROUNDING
-        usual_tail = np.quantile(tails, 1 - _TAILS_LONG_ENOUGH, method="lower")
+        usual_tail = np.nanquantile(tails, 1 - _TAILS_LONG_ENOUGH, method="lower")
         self.timeout = min(int(100 * usual_tail) / 100, LONGEST_TIMEOUT)
         self.budgets = np.arange(DELAYS[0], self.timeout + 1e-9, _BUDGET_STEP).round(2)
 
-        cuts = cuts[tails >= self.timeout]
+        cuts = cuts[(tails >= self.timeout) | tails.isna()]  # A turn with no end has only its pauses.
         inner = inner_pauses.rename(columns={"start": "begins", "end": "stops"}).merge(cuts, on="cut")
         inner = inner.assign(length=(inner["stops"] - inner["begins"]).round(6))
-        table = pd.concat([inner[inner["length"] >= DELAYS[0]], cuts.assign(begins=cuts["turn_end"], length=np.inf)])
+        ends = cuts.assign(begins=cuts["turn_end"], length=np.inf).dropna(subset="turn_end")
+        table = pd.concat([inner[inner["length"] >= DELAYS[0]], ends])
         table = table.sort_values(["number", "begins"], ignore_index=True)
         self.table = table[["cut", "speaker", "length"]]
         self.lengths, self.speakers = table["length"].to_numpy(), table["speaker_number"].to_numpy()

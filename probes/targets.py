@@ -5,16 +5,19 @@
                             k*−W          k*        k*+W
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from turnprobe.extract.frames import Bools, Ints, positions_in_cuts
+from turnprobe.extract.frames import FRAME_RATE, MAIN_COLLAR, Bools, Ints, frame_at, positions_in_cuts
 
 AFTER = "after"
 GUARD_FRAMES = 5
 DROPPED = -1
+_MOST_SHORT_TURNS = 0.9
+NO_TURN_END = 1 << 24  # the k* of a turn that goes on after its cut: all of its frames are negative
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,18 @@ class Frames:
     @cached_property
     def speaker(self) -> Ints:
         return self.cut_speakers[self.cut]
+
+
+def too_short(turn_seconds: Sequence[float]) -> str | None:
+    """Say why turns of these lengths cannot be probed, if nearly all lack a negative frame."""
+    before_negatives = int(MAIN_COLLAR) + GUARD_FRAMES
+    short = sum(frame_at(seconds) <= before_negatives for seconds in turn_seconds if not np.isnan(seconds))
+    if short <= _MOST_SHORT_TURNS * len(turn_seconds):
+        return None
+    return (
+        f"{short} of {len(turn_seconds)} turns last {before_negatives / FRAME_RATE:g} s or less. `probe` tells a "
+        "turn's end from its speech before that, and these have none. It needs a corpus with longer turns too."
+    )
 
 
 def collar_labels(frames: Frames, collar: str) -> Ints:

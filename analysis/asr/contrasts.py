@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from turnprobe.analysis.asr.paired import DRAWS, over_seeds, p_value, resampled_sums
-from turnprobe.analysis.asr.wer import word_errors
 from turnprobe.analysis.bootstrap import interval
+from turnprobe.analysis.wer import word_errors
 from turnprobe.extract.frames import rng_for
 
 Families = Mapping[str, Sequence[tuple[str, str]]]  # by family, pairs of conditions to subtract

@@ -6,6 +6,7 @@ FORMAT_VERSION = 1
 CACHE_FOLDER = "cache.zarr"
 CUTS_FILE = "cuts.parquet"
 PAUSES_FILE = "pauses.parquet"
+SEGMENTS_FILE, WORDS_FILE = "segments.parquet", "words.parquet"
 BASE_STREAMS = ("fbank", "prosody")
 FBANK_BINS = 80
 

@@ -3,23 +3,25 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
-from turnprobe.extract.audio import AUDIO_SUFFIXES, Audio, Tracks
+from turnprobe.extract.audio import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Audio, Tracks
 from turnprobe.extract.corpus.cut_wavs import is_cut_wav
 from turnprobe.extract.corpus.labels import is_speech
 from turnprobe.extract.corpus.model import Findings, Recording, Segment, annotated_recording
 from turnprobe.extract.corpus.nested_runs import files_outside_runs
-from turnprobe.extract.corpus.sides import split_name
+from turnprobe.extract.corpus.sides import conversation_and_side, split_name
+from turnprobe.extract.corpus.spans import Span, Spans
 from turnprobe.extract.corpus.tags import tags_in
 from turnprobe.extract.corpus.text_files import composed
 from turnprobe.extract.errors import RecordingError, UserError
 
-Spans = tuple[tuple[float, float], ...]
 Regions = dict[str, Spans]
+Parsed = TypeVar("Parsed")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Annotation:
     path: Path
     names: tuple[str, ...]  # what its audio may be called, likeliest first
     segments: list[Segment]  # with the speaker "" where the file does not say
+    unknown: Spans = ()  # where there may be speech that no segment holds
 
 
 @dataclass
@@ -44,6 +47,15 @@ class Library:
     folder: Path
     findings: Findings
     settings: ReadSettings = field(default_factory=ReadSettings)
+    also_read: set[Path] = field(default_factory=set)  # beside the annotations that were chosen
+    faults: dict[Path, str] = field(default_factory=dict)  # of files that may have nothing to do with the corpus
+    _parsed: dict[Path, Any] = field(default_factory=dict)
+
+    def parsed(self, path: Path, parse: Callable[[Path, "Library"], Parsed]) -> Parsed:
+        """Parse a file once, where that is also the only way to tell what it is."""
+        if path not in self._parsed:
+            self._parsed[path] = parse(path, self)
+        return self._parsed[path]
 
     @cached_property
     def files(self) -> list[Path]:
@@ -51,7 +63,10 @@ class Library:
 
     @cached_property
     def all_audio(self) -> list[Path]:
-        return [path for path in self.files if path.suffix.lower() in AUDIO_SUFFIXES]
+        """A video counts only where there is no plain audio of its name."""
+        media = [path for path in self.files if path.suffix.lower() in AUDIO_SUFFIXES]
+        plain = {path.stem for path in media if path.suffix.lower() not in VIDEO_SUFFIXES}
+        return [path for path in media if path.suffix.lower() not in VIDEO_SUFFIXES or path.stem not in plain]
 
     @cached_property
     def audio_files(self) -> list[Path]:
@@ -69,11 +84,16 @@ class Library:
     def _by_conversation(self) -> dict[str, list[Path]]:
         found = defaultdict(list)
         for path in self.audio_files:
-            found[composed(split_name(path.stem)[0]).casefold()].append(path)
+            found[composed(conversation_and_side(path)[0].name).casefold()].append(path)
         return dict(found)
 
+    def has_audio_for(self, name: str) -> bool:
+        return any(
+            n.casefold() in self._by_name or n.casefold() in self._by_conversation for n in (name, split_name(name)[0])
+        )
+
     def is_speech(self, text: str) -> bool:
-        return is_speech(text, self.settings.silence_labels) or (self.settings.for_asr and bool(tags_in(text)))
+        return is_speech(text, tuple(self.settings.silence_labels)) or (self.settings.for_asr and bool(tags_in(text)))
 
     def named(self, name: str, near: Path, source: str) -> Path | None:
         """Find the file called `name`, preferring one beside `near`."""
@@ -108,16 +128,17 @@ class Library:
 
         recordings = []
         names = recording_names(
-            [paths[0].with_stem(split_name(paths[0].stem)[0]) if paths[1:] else paths[0] for paths in by_audio]
+            [Path(f"{conversation_and_side(p[0])[0]}{p[0].suffix}") if p[1:] else p[0] for p in by_audio]
         )
         for name, (paths, of_audio) in zip(names, by_audio.items(), strict=True):
             with self.findings.guard(name):
                 spans = next(filter(None, ((regions or {}).get(n.casefold()) for n in (*of_audio[0].names, name))), ())
                 audio, segments = Tracks.of([Audio.open(path) for path in paths]), _merged(name, of_audio)
-                sides = [composed(split_name(path.stem)[1]).casefold() for path in paths]
+                sides = [composed(conversation_and_side(path)[1]).casefold() for path in paths]
                 if paths[1:] and {segment.speaker.casefold() for segment in segments} <= set(sides):
                     segments = [replace(s, channel=sides.index(s.speaker.casefold())) for s in segments]
-                recordings.append(annotated_recording(name, audio, segments, spans))
+                unknown = tuple(span for annotation in of_audio for span in annotation.unknown)
+                recordings.append(annotated_recording(name, audio, segments, spans, unknown))
 
         used = {path.stem for paths in by_audio for path in paths}
         if unused := sorted({path.stem for path in self.audio_files} - used):
@@ -130,6 +151,11 @@ class Library:
         """Return the audio's files, and the part of the annotation's name that they lack."""
         source = annotation.segments[0].source if annotation.segments else str(annotation.path)
         for name in annotation.names:
+            namesakes = self._by_name.get(name.casefold(), [])
+            calls = {conversation_and_side(path)[0] for path in namesakes}
+            is_for_all = len({segment.speaker for segment in annotation.segments}) > 1
+            if is_for_all and len(calls) == 1 and len({path.parent for path in namesakes}) == len(namesakes) > 1:
+                return tuple(namesakes), ""  # a folder for each side
             if path := self.named(name, annotation.path, source):
                 return (path,), ""
         name, speakers = annotation.names[0], {segment.speaker for segment in annotation.segments}
@@ -170,18 +196,12 @@ def recording_names(files: list[Path]) -> list[str]:
     return [composed(name) for name in names]
 
 
-def annotations_of(path: Path, by_recording: dict[str, list[Segment]]) -> list[Annotation]:
+def annotations_of(
+    path: Path, by_recording: dict[str, list[Segment]], unknown: Mapping[str, list[Span]] | None = None
+) -> list[Annotation]:
     """Diarisers often write a placeholder for the recording, and leave its name to the file's own."""
     file_names = (composed(path.stem),) if len(by_recording) == 1 else ()
-    return [Annotation(path, (name, *file_names), segments) for name, segments in by_recording.items()]
-
-
-def joined_spans(spans: Iterable[tuple[float, float]]) -> Spans:
-    """Join the regions that touch or overlap."""
-    joined: list[tuple[float, float]] = []
-    for start, end in sorted(spans):
-        if joined and start <= joined[-1][1] + 1e-6:
-            joined[-1] = (joined[-1][0], max(joined[-1][1], end))
-        else:
-            joined.append((start, end))
-    return tuple(joined)
+    return [
+        Annotation(path, (name, *file_names), segments, tuple((unknown or {}).get(name, ())))
+        for name, segments in by_recording.items()
+    ]

@@ -1,5 +1,6 @@
 """From a corpus to the table of its cuts."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,13 +14,15 @@ from typing import Literal, TypeVar
 import pandas as pd
 
 from turnprobe.extract.cache.layout import ASR, TURNS
-from turnprobe.extract.corpus import snapping
+from turnprobe.extract.corpus import snapping, tails
 from turnprobe.extract.corpus.channels import assign_channels, has_channel_per_speaker
+from turnprobe.extract.corpus.conversation import Conversations
 from turnprobe.extract.corpus.metadata import Metadata
 from turnprobe.extract.corpus.model import CUT_COLUMNS, Corpus, Cut, Findings, Recording, Segment
 from turnprobe.extract.corpus.naming import safe_name, spread, timed_label, whole_ms
 from turnprobe.extract.corpus.partition import SPLIT, complete_splits, parse_split
 from turnprobe.extract.corpus.rows import plain_name
+from turnprobe.extract.corpus.spans import gaps_in
 from turnprobe.extract.corpus.speaker_scope import Scope, local_names
 from turnprobe.extract.corpus.speakers import Speakers
 from turnprobe.extract.corpus.turns import Turn, TurnRules, build_turns
@@ -90,11 +93,14 @@ class Cutter:
     def cuts(self, decode: bool) -> list[Cut]:
         """Return the cuts by recording and time. With `decode`, each has been read once without a fault."""
         local, decision = local_names(self.corpus, self.settings.speaker_scope)
-        self.findings.decisions.append(decision)
+        if not self.corpus.lacks_speakers:
+            self.findings.decisions.append(decision)
         recordings = [placed for _, placed in self._each(_placed, self.corpus.recordings, "reading channels")]
         self._speakers = Speakers(
             recordings, local, self.metadata, self.settings.target, self.settings.speakers, self.findings
         )
+        self._heard = {recording.name: recording for recording in recordings if self.settings.task == ASR}
+        self._apart: list[Recording] = []  # annotated, with a channel for each speaker
         if self.settings.task == ASR:
             cuts, unread = self._utterance_cuts(recordings), recordings
         else:
@@ -104,25 +110,43 @@ class Cutter:
             cuts = self._conversation_cuts(unread) + self._clip_cuts(clips) + self._listed_cuts(listed, decode)
         if self.settings.limit:
             cuts = spread(cuts, lambda cut: (cut.speaker, cut.cut))
-        cuts = self._readable(cuts, unread if decode else [])
+        cuts = self._readable(self._with_silent_tails(cuts), unread if decode else [])
         if (
             len(cuts) >= _SUSPICIOUS_SPEAKERS
             and len({cut.speaker for cut in cuts}) == len(cuts)
-            and not self.settings.limit
+            and not (self.settings.limit or self.corpus.lacks_speakers)
         ):
             self.findings.decisions.append(
                 "Warning: no speaker has two cuts. If the names are placeholders, splits cannot keep people apart."
             )
-        return sorted(cuts, key=lambda cut: (cut.recording, cut.turn_end, cut.speaker))
+        return sorted(cuts, key=lambda cut: (cut.recording, min(cut.end, cut.turn_end), cut.speaker))
+
+    def conversations(self) -> Conversations:
+        """Return the speech from which `cuts` took its turns."""
+        kept = [recording for name, recording in self._heard.items() if name not in self.findings.skipped]
+        return Conversations(kept, self._speakers)
+
+    def _with_silent_tails(self, cuts: list[Cut]) -> list[Cut]:
+        """Listen to as many tails as the limit needs, and leave out the turns whose speaker goes on."""
+        caught: set[str] = set()
+        listened = checked = 0
+        while batch := cuts[listened : (self.settings.limit or len(cuts)) + len(caught)]:
+            listened += len(batch)
+            by_recording = _by_recording(batch)
+            used = [recording for recording in self._apart if recording.name in by_recording]
+            for recording, going_on in self._each(partial(_going_on, by_recording), used, "checking tails"):
+                caught.update(going_on)
+                checked += len(by_recording[recording.name])
+        tails.refuse_if_many([cut for cut in cuts if cut.cut in caught], checked)
+        self.findings.left_out[tails.STILL_SPEAKING] += len(caught)
+        return [cut for cut in cuts if cut.cut not in caught]
 
     def _readable(self, cuts: list[Cut], recordings: list[Recording]) -> list[Cut]:
         """Take cuts up to the limit, decode those in `recordings`, and replace any whose recording is skipped."""
         while True:
             skipped = set(self.findings.skipped)
             chosen = [cut for cut in cuts if cut.recording not in skipped][: self.settings.limit]
-            by_recording = defaultdict(list)
-            for cut in chosen:
-                by_recording[cut.recording].append(cut)
+            by_recording = _by_recording(chosen)
             used = [recording for recording in recordings if recording.name in by_recording]
             passed = list(self._each(partial(_decode, by_recording), used, "checking audio"))
             if len(passed) == len(used):
@@ -154,13 +178,14 @@ class Cutter:
             f"Recordings with a channel per speaker: {len(apart)}. Mixed: {len(recordings) - len(apart)}."
         )
         annotated = [recording for recording in recordings if not recording.sides]
-        apart = [recording for recording in apart if not recording.sides]
+        self._apart = apart = [recording for recording in apart if not recording.sides]
         late = annotated if self.settings.snap == "on" else apart if self._runs_late(apart) else []
         snapped = {before.name: after for before, after in self._each(snapping.snap, late, "trimming segments")}
 
         cuts: list[Cut] = []
         for recording in recordings:
             trimmed, unheard = snapped.get(recording.name, (recording, set()))
+            self._heard[recording.name] = trimmed
             cuts += self._cuts_of(trimmed, self._turns(trimmed), unheard)
         return cuts
 
@@ -171,9 +196,12 @@ class Cutter:
         while waiting and (wanted := (self.settings.limit or len(clips)) - len(cuts)):
             batch, waiting = waiting[:wanted], waiting[wanted:]
             for clip, segments in self._each(_speech_of_clip, batch, "finding speech"):
-                turns = build_turns(segments, clip.audio.duration, self.settings.rules, whole=True)
+                self._heard[clip.name] = replace(clip, segments=tuple(segments))
+                end = min(clip.audio.duration, clip.silences[-1][1] if clip.silences else math.inf)
+                turns = build_turns(segments, end, self.settings.rules, whole=True)
                 self.findings.left_out["held no speech"] += not turns
-                cuts += self._cuts_of(clip, turns, set())
+                found = self._cuts_of(clip, turns, set())
+                cuts += map(_without_end, found) if clip.is_incomplete else found
         return cuts
 
     def _listed_cuts(self, recordings: list[Recording], decode: bool) -> list[Cut]:
@@ -182,6 +210,8 @@ class Cutter:
         for recording, listed in self._each(
             _with_pauses if decode else attrgetter("given"), recordings, "finding pauses"
         ):
+            turns = (Segment(cut.speaker, cut.start, cut.turn_end, cut.channel, cut.text) for cut in listed)
+            self._heard[recording.name] = replace(recording, segments=tuple(turns))
             for cut in listed:
                 if not self._speakers.is_wanted(recording, Segment(cut.speaker, 0, 0, cut.channel)):
                     continue
@@ -215,6 +245,8 @@ class Cutter:
             reason = turn.left_out
             if not reason and last in unheard:
                 reason = "ended in a segment where the VAD heard no speech"
+            if not reason and any(first < turn.settled and start < final for first, final in recording.unknown):
+                reason = "lay beside speech of unknown time or speaker, or a stretch that is not annotated"
             if not reason and frame_at(end - start) < 1:
                 reason = "lasted less than a frame"
             if reason:
@@ -289,10 +321,28 @@ def _with_pauses(recording: Recording) -> list[Cut]:
 
 def _speech_of_clip(clip: Recording) -> list[Segment]:
     (whole,) = clip.segments
-    spans = speech_spans(clip.audio.read()[:, whole.channel], clip.audio.rate)
-    return [
-        replace(whole, start=start, end=end, text=whole.text if end == spans[-1][1] else "") for start, end in spans
-    ]
+    if clip.silences:
+        spans = list(gaps_in(clip.silences, 0, clip.silences[-1][0]))
+    else:
+        spans = speech_spans(clip.audio.read()[:, whole.channel], clip.audio.rate)
+    wordless = replace(whole, text="", words=())
+    return [replace(whole if end == spans[-1][1] else wordless, start=start, end=end) for start, end in spans]
+
+
+def _without_end(cut: Cut) -> Cut:
+    """What follows an incomplete turn's speech is one more of its pauses."""
+    return replace(cut, turn_end=math.nan, pauses=(*cut.pauses, (cut.turn_end, cut.end)))
+
+
+def _by_recording(cuts: list[Cut]) -> dict[str, list[Cut]]:
+    by_recording = defaultdict(list)
+    for cut in cuts:
+        by_recording[cut.recording].append(cut)
+    return by_recording
+
+
+def _going_on(cuts: dict[str, list[Cut]], recording: Recording) -> list[str]:
+    return [cut.cut for cut in cuts[recording.name] if tails.speaker_goes_on(recording.audio, cut)]
 
 
 def _decode(cuts: dict[str, list[Cut]], recording: Recording) -> None:

@@ -35,5 +35,5 @@ def description_of(row: Row, names: dict[str, str]) -> Description:
 def note_unused_person(headings: Iterable[str], findings: Findings) -> None:
     """In `--metadata` this column decides who is who, so someone may expect the same of it here."""
     note = f"The corpus's {PERSON} column only describes the cuts. To say who is who, give it in --metadata."
-    if PERSON in map(plain_name, headings) and note not in findings.decisions:
-        findings.decisions.append(note)
+    if PERSON in map(plain_name, headings):
+        findings.decide(note)

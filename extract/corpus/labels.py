@@ -1,46 +1,42 @@
-"""Which annotated text is speech, and words joined into segments."""
+"""Which annotated text is speech. A mark is judged by its form: whatever stands in brackets is a sound or a note."""
 
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import replace
-
-from turnprobe.extract.corpus.model import Segment
+from collections.abc import Collection
+from functools import lru_cache
 
 SILENCE_LABELS = ("sil", "sp", "pau", "silent", "ggg")  # ggg is laughter in Dutch corpora
 
-# These are also ordinary words, so they count only inside brackets.
-_SOUND = re.compile(
-    r"[\[<({]\s*(sil(ence)?|sp|eps|pause?|no.?speech|(vocalized.)?noise|laugh(s|ter|ing)?|breath(ing)?|coughs?|sighs?|"
-    r"music|(lip.?)?smack)\s*/?[\]>)}]|&=\S+",
+_MARK = re.compile(
+    r"\(\([^()]*\)\)|\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}|\([^()]*\)|\uff08.*?\uff09|【.*?】|\*[^*]+\*|&=\S+"
+)
+# Marks that stand for words which were not made out or were withheld, or that hold a filler or a laughed word.
+_SPOKEN = re.compile(
+    r"(?<![a-z])(unk|spn|oov|x{2,3}|unin|unintelligible|incomprehensible|inaudible|unclear|indistinct|foreign|"
+    r"cross.?talk|overlap(ping)?|redacted|pii|pci|name|number|address|hesitation|filler|uh|um|er|erm|uhm|hm+|mhm)"
+    r"(?![a-z])|laughter-\w|^(\(\(?|\[(?=\?))[\s?]*[)\]]+$|\w-\)$|^\[[a-z']+/[a-z']+\]$",
     re.IGNORECASE,
 )
-_PUNCTUATION = ".,?!;:-_#*+/"
-_TOUCHING_SECONDS = 0.005
+SOUND = re.compile(r"laugh|cough|sigh|breath|noise|sniff|throat|pause|silence|music|applause|chuckl", re.IGNORECASE)
+_WITHHELD = re.compile(r"###|\[(?!.*(NOISE|AUDIO|SPEECH))[A-Z]+(_[A-Z]+)*_(\d+|NAME|NUMBER|ADDRESS|DATE)\]")
+_MOST_WORDS_FOR_A_SOUND = 3
+_PUNCTUATION = ".,?!;:-_#*+/♪"
 
 
+@lru_cache(maxsize=4096)
 def is_speech(text: str, more_silence: Collection[str] = ()) -> bool:
     silence = {*SILENCE_LABELS, *(label.casefold() for label in more_silence)}
-    words = _SOUND.sub(" ", text).casefold().split()
-    return text.strip().casefold() not in silence and any(
-        word.strip(_PUNCTUATION) not in ("", *silence) and word not in silence for word in words
+    if text.strip().casefold() in silence:
+        return False
+    unmarked = _MARK.sub(lambda mark: " word " if _is_spoken(mark[0], silence) else " ", _WITHHELD.sub(" word ", text))
+    return any(
+        word.strip(_PUNCTUATION) not in ("", *silence) and word not in silence for word in unmarked.casefold().split()
     )
 
 
-def join_words(words: Iterable[Segment]) -> list[Segment]:
-    """Join each speaker's words that touch, so that a file of words gives what a file of utterances does."""
-    runs: list[list[Segment]] = []
-    reach = 0.0
-    for word in sorted(words, key=lambda word: (word.speaker, word.channel or 0, word.start)):
-        same_voice = runs and (runs[-1][0].speaker, runs[-1][0].channel) == (word.speaker, word.channel)
-        if same_voice and word.start <= min(reach + _TOUCHING_SECONDS, word.end):
-            runs[-1].append(word)
-            reach = max(reach, word.end)
-        else:
-            runs.append([word])
-            reach = word.end
-    return [
-        replace(
-            run[0], end=max(word.end for word in run), text=" ".join(word.text for word in run), source=run[-1].source
-        )
-        for run in runs
-    ]
+def _is_spoken(mark: str, silence: set[str]) -> bool:
+    if mark.casefold() in silence or mark.startswith("&"):
+        return False
+    # Transcribers also put round brackets around words that they doubt.
+    may_be_doubted = mark.startswith("((") or (mark[0] == "(" and len(mark.split()) > _MOST_WORDS_FOR_A_SOUND)
+    has_words = any(map(str.isalpha, mark)) and not SOUND.search(mark)
+    return (may_be_doubted and has_words) or bool(_SPOKEN.search(mark))

@@ -1,10 +1,12 @@
 """`--metadata`: a table by recording and speaker. `person` says who is who; other columns describe the cuts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path, PurePath
 
 from turnprobe.extract.audio import AUDIO_SUFFIXES
+from turnprobe.extract.corpus.names import clean_name, likeness, refuse_lookalikes
 from turnprobe.extract.corpus.partition import SPLIT
 from turnprobe.extract.corpus.rows import SOURCE, our_columns, plain_name, read_rows
 from turnprobe.extract.errors import UserError
@@ -31,15 +33,26 @@ class Metadata:
         if clash := next((name for name in names.values() if name in reserved), None):
             raise UserError(f"{path}: the cuts already have a column {clash}. Rename it.")
         rows: dict[tuple[str, str], dict[str, str]] = {}
+        people: dict[str, str] = {}
         for line in lines:
             recording = PurePath(line.get(keys.get("audio", ""), ""))
             name = recording.stem if recording.suffix.lower() in AUDIO_SUFFIXES else line.get(keys.get("audio", ""), "")
             values = {name: line[heading] for heading, name in names.items()}
-            if rows.setdefault((name, line[keys["speaker"]]), values) != values:
+            if PERSON in values:
+                values[PERSON] = clean_name(values[PERSON])
+                people.setdefault(values[PERSON], line[SOURCE])
+            if rows.setdefault((name if clean_name(name) else "", clean_name(line[keys["speaker"]])), values) != values:
                 raise UserError(f"{line[SOURCE]}: this speaker already has a different row. Keep one of the two.")
+        refuse_lookalikes(people)
         return cls(list(names.values()), rows)
 
     def of(self, recording: str, speaker: str) -> dict[str, str] | None:
         """`speaker` is as annotated. A row may also name them as the cuts do, with the recording first."""
-        keys = product((recording, ""), (speaker, f"{recording}:{speaker}"))
-        return next((self.rows[key] for key in keys if key in self.rows), None)
+        for key in product((recording, ""), (speaker, f"{recording}:{speaker}")):
+            if (row := self.rows.get(key, self._by_likeness.get(tuple(map(likeness, key))))) is not None:
+                return row
+        return None
+
+    @cached_property
+    def _by_likeness(self) -> dict[tuple[str, ...], dict[str, str]]:
+        return {tuple(map(likeness, key)): row for key, row in self.rows.items()}

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from turnprobe.extract.audio import Audio
+from turnprobe.extract.corpus.spans import Spans
 from turnprobe.extract.errors import RecordingError, UserError
 
 Description = tuple[tuple[str, str], ...]  # columns and their text, from a table's row or Kaldi's spk2* files
+Word = tuple[float, float, str]
 
 CUT_COLUMNS = ["cut", "recording", "channel", "speaker", "start", "turn_end", "end", "text"]
 LONGEST_CLIP_SECONDS = 600
@@ -29,6 +31,7 @@ class Segment:
     text: str = ""
     source: str = field(default="", compare=False)  # the file and line, for messages
     description: Description = field(default=(), compare=False, repr=False)
+    words: tuple[Word, ...] = field(default=(), compare=False, repr=False)  # where their times are known
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Cut:
     channel: int
     speaker: str
     start: float
-    turn_end: float
+    turn_end: float  # NaN for a turn that is known not to have ended
     end: float
     text: str = ""
     pauses: tuple[tuple[float, float], ...] = ()
@@ -55,10 +58,13 @@ class Recording:
     name: str
     audio: Audio
     segments: tuple[Segment, ...]
-    regions: tuple[tuple[float, float], ...] = ()  # the parts that were annotated; none means all
+    regions: Spans = ()  # the parts that were annotated; none means all
     is_clip: bool = False  # its one segment spans the file, and the VAD finds the turn in it
     sides: tuple[str, ...] = ()  # with no annotation: each channel's speaker, whose segments the VAD finds
     given: tuple[Cut, ...] = ()  # cuts to take as they stand
+    unknown: Spans = ()  # where there may be speech that no segment holds
+    silences: Spans = ()  # of a clip, if its annotation gives them. The last follows its turn.
+    is_incomplete: bool = False  # a clip that stops in a pause of its turn
 
 
 @dataclass
@@ -69,6 +75,10 @@ class Findings:
     decisions: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
+
+    def decide(self, sentence: str) -> None:
+        if sentence not in self.decisions:
+            self.decisions.append(sentence)
 
     @contextmanager
     def guard(self, recording: str) -> Iterator[None]:
@@ -88,6 +98,8 @@ class Corpus:
     names_are_people: bool = False  # the format itself promises that a speaker's name is theirs alone
     channels_may_count_from_one: bool = False
     splits: dict[str, str] = field(default_factory=dict)  # by a segment's source, where the corpus has its own
+    clips_are_turns: bool = False  # and not just utterances
+    lacks_speakers: bool = False  # Each recording then stands for one.
 
     @property
     def descriptions(self) -> tuple[tuple[str, tuple[Description, ...]], ...]:
@@ -104,7 +116,7 @@ class Corpus:
 
 
 def annotated_recording(
-    name: str, audio: Audio, segments: list[Segment], regions: tuple[tuple[float, float], ...] = ()
+    name: str, audio: Audio, segments: list[Segment], regions: Spans = (), unknown: Spans = ()
 ) -> Recording:
     """Check segments against their audio file."""
     audio.read(audio.duration - _LAST_MOMENT_SECONDS)  # An interrupted copy lacks its last moment.
@@ -121,7 +133,7 @@ def annotated_recording(
             )
     inside = (replace(s, end=audio.duration) if s.end > audio.duration else s for s in segments)
     ordered = sorted({s for s in inside if s.end > s.start}, key=lambda s: (s.start, s.end, s.speaker, s.text))
-    return Recording(name, audio, tuple(ordered), regions)
+    return Recording(name, audio, tuple(ordered), regions, unknown=unknown)
 
 
 def clip_recording(name: str, audio: Audio, segment: Segment) -> Recording:

@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from itertools import islice
+from collections.abc import Iterable
 from pathlib import Path
 
-from turnprobe.extract.corpus.text_files import read_json, read_text
+from turnprobe.extract.corpus.text_files import first_lines, is_json_lines, read_json, read_text
 from turnprobe.extract.errors import UserError
 
 Row = dict[str, str]  # by column, and under SOURCE its place in the file
@@ -19,15 +19,19 @@ _NAMES = {
     "audio": "audio audio_filepath audio_path audio_file wav wav_path wav_file file_path filepath path file_name "
     "filename file recording recording_id",
     "speaker": "speaker speaker_id spk spk_id spkr speaker_name speaker_label talker participant client_id role",
-    "start": "start start_time starttime begin begin_time onset tmin xmin from",
-    "end": "end end_time endtime stop stop_time tmax xmax to",
+    "start": "start start_time starttime begin begin_time beginoffset onset tmin xmin from",
+    "end": "end end_time endtime endoffset stop stop_time tmax xmax to",
     "duration": "duration dur",
     "channel": "channel chan channel_id",
-    "text": "text transcript transcription sentence utterance words word hypothesis",
+    "text": "text transcript transcription sentence utterance words word hypothesis content",
 }
-_UNIT = re.compile(r"_(s|secs?|seconds|(?P<milli>ms|msec|milliseconds))$")
+_SESSIONS = ("session_id", "conversation_id", "call_id", "meeting_id")
+_UNIT = re.compile(r"_(s|secs?|seconds|(?P<milli>ms|msec|milliseconds))$|_?(?P<millis>millis)$")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
+_OPENED_CELL = re.compile(r'(?:^|\t)"(?:[^"\t]|"")*+(?:\t|$)')
+_JSON_KEY, _JSON_LIST = re.compile(r'"([^"\\]+)"\s*:'), re.compile(r"\[\s*\{.*?(\}\s*\]|$)")
 
 
 def plain_name(heading: str) -> str:
@@ -49,14 +53,39 @@ def our_columns(headings: list[str]) -> dict[str, str]:
     return {ours: heading for ours, heading in found.items() if heading}
 
 
+def session_column(headings: Iterable[str]) -> str | None:
+    """Return the heading that tells recordings apart in a file that does not list their audio."""
+    return next((heading for heading in headings if plain_name(heading) in _SESSIONS), None)
+
+
 def seconds_per_unit(heading: str) -> float:
-    return 0.001 if (unit := _UNIT.search(plain_name(heading))) and unit["milli"] else 1.0
+    return 0.001 if (unit := _UNIT.search(plain_name(heading))) and (unit["milli"] or unit["millis"]) else 1.0
 
 
-def read_rows(path: Path, needed: str = "speaker", most: int | None = None) -> tuple[list[str], list[Row]] | None:
-    """Return the headings and `most` rows, or None if no line names the `needed` column and something more."""
-    if ".jsonl" in path.name.lower():
-        records = [(source, record) for source, record in islice(read_json(path), most) if isinstance(record, dict)]
+def headings_of(path: Path) -> list[str]:
+    """Return those of a table with a speaker column, from the start of the file alone. Any other file has none."""
+    lines = first_lines(path)
+    if not is_json_lines(path):
+        header = None if ".json" in path.name.lower() else _header_in(lines)
+        return lines[header[0]].split(header[1]) if header else []
+    keys = (key for line in lines[:_HEADER_WITHIN_LINES] for key in _JSON_KEY.findall(_JSON_LIST.sub("", line)))
+    headings = list(dict.fromkeys(keys))
+    return headings if "speaker" in our_columns(headings) else []
+
+
+def _header_in(lines: list[str], needed: str = "speaker") -> tuple[int, str] | None:
+    """Return the number of title lines, and the separator."""
+    for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+        for separator in (mark for mark in _SEPARATORS if mark in line):
+            if needed in our_columns(line.split(separator)):
+                return number, separator
+    return None
+
+
+def read_rows(path: Path, needed: str = "speaker") -> tuple[list[str], list[Row]] | None:
+    """Return the headings and the rows, or None if no line names the `needed` column and something more."""
+    if is_json_lines(path):
+        records = [(source, record) for source, record in read_json(path) if isinstance(record, dict)]
         headings = list(dict.fromkeys(heading for _, record in records for heading in record))
         rows = [
             {h: "" if record.get(h) is None else str(record[h]).strip() for h in headings} | {SOURCE: source}
@@ -65,23 +94,20 @@ def read_rows(path: Path, needed: str = "speaker", most: int | None = None) -> t
         return (headings, rows) if needed in our_columns(headings) else None
 
     text = read_text(path)
-    for number, line in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]):
-        for separator in (mark for mark in _SEPARATORS if mark in line):
-            if needed in our_columns(line.split(separator)):
-                return _delimited_rows(path, text, number, separator, most)
-    return None
+    header = _header_in(text.split("\n", _HEADER_WITHIN_LINES), needed)
+    return header and _delimited_rows(path, text, *header)
 
 
-def _delimited_rows(
-    path: Path, text: str, title_lines: int, separator: str, most: int | None
-) -> tuple[list[str], list[Row]]:
-    table = io.StringIO(text.split("\n", title_lines)[-1])
-    reader = csv.reader(table, delimiter=separator, skipinitialspace=separator != "\t", strict=separator != "\t")
+def _delimited_rows(path: Path, text: str, title_lines: int, separator: str) -> tuple[list[str], list[Row]]:
+    table = text.split("\n", title_lines)[-1]
+    is_literal = separator == "\t" and not _needs_quoting(table)
+    quoting = csv.QUOTE_NONE if is_literal else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        io.StringIO(table), delimiter=separator, quoting=quoting, skipinitialspace=separator != "\t", strict=True
+    )
+    cleaned = _unquoted if is_literal else str.strip
     try:
-        lines = [
-            (f"{path}, line {title_lines + reader.line_num}", [c.strip() for c in cells])
-            for cells in islice(reader, most)
-        ]
+        lines = [(f"{path}, line {title_lines + reader.line_num}", list(map(cleaned, cells))) for cells in reader]
     except csv.Error as error:
         raise UserError(f"{path}, line {title_lines + reader.line_num}: {error}. Check the quotation marks.") from error
 
@@ -100,3 +126,14 @@ def _delimited_rows(
         cells = [unescaped(cell) for cell in cells]
         rows.append(dict.fromkeys(headings, "") | dict(zip(headings, cells, strict=False)) | {SOURCE: source})
     return headings, rows
+
+
+def _needs_quoting(tabbed: str) -> bool:
+    """Common Voice and its like quote nothing. A quotation mark counts only where it leaves a line of another width."""
+    header, *lines = tabbed.split("\n")
+    return any(line.count("\t") != header.count("\t") and _OPENED_CELL.search(line) for line in lines)
+
+
+def _unquoted(cell: str) -> str:
+    quoted = _QUOTED_CELL.fullmatch(cell := cell.strip())
+    return quoted[1].replace('""', '"').strip() if quoted else cell

@@ -1,15 +1,19 @@
-"""A file per speaker: `call7_agent.wav` and `call7_caller.wav` are the two sides of `call7`."""
+"""A file per speaker: `call7_agent.wav`, or `agent/call7.wav`, is one side of `call7`."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from turnprobe.extract.audio import Audio, Tracks
 from turnprobe.extract.corpus.model import Findings, Recording
+from turnprobe.extract.corpus.spans import gaps_in, joined_spans
 from turnprobe.extract.corpus.speaker_scope import ROLE_NAME
 
 _SIDE_LETTER = re.compile(r"[a-z]|(ch|channel|spk|speaker)\d|in|out|rx|tx", re.IGNORECASE)
+# Folders of these hold people who read the same sentences, and not the sides of a call.
+_GROUPS = re.compile(r"male|female|child|adult|other|unknown|in|out|subject|participant|person", re.IGNORECASE)
 _MOST_SIDES = 12
 _SHORTEST_UNLABELLED_SECONDS = 10.0
 
@@ -18,6 +22,22 @@ def split_name(name: str) -> tuple[str, str]:
     """Return what comes before the last _, - or . of a name, and what follows it."""
     found = re.fullmatch(r"(.*[^_./-])[_.-]+([^_./-]+)", name)
     return (found[1], found[2]) if found else (name, "")
+
+
+def _is_side(name: str) -> bool:
+    return bool(ROLE_NAME.fullmatch(name) or _SIDE_LETTER.fullmatch(name))
+
+
+def conversation_and_side(path: Path) -> tuple[Path, str]:
+    """Return the call that a file would be one side of, as a path with no suffix, and that side."""
+    folder, (prefix, suffix) = path.parent.name, split_name(path.stem)
+    if _is_side(folder) and not _GROUPS.fullmatch(folder) and (suffix == folder or not _is_side(suffix)):
+        return path.parent.parent / (prefix if suffix == folder else path.stem), folder
+    return path.parent / prefix, suffix
+
+
+def names_a_side(path: Path) -> bool:
+    return _is_side(conversation_and_side(path)[1])
 
 
 def are_sides(suffixes: Sequence[str], files: Sequence[Audio]) -> bool:
@@ -36,14 +56,14 @@ def join_sides(recordings: list[Recording], findings: Findings) -> list[Recordin
     """Make one recording of annotated files that each hold one side of it."""
     groups = defaultdict(list)
     for recording in sorted(recordings, key=lambda recording: recording.name):
-        prefix, suffix = split_name(recording.name)
+        prefix, suffix = _name_and_side(recording)
         is_alone = suffix and len({s.speaker for s in recording.segments}) <= 1
         is_annotated = not (recording.is_clip or recording.given or recording.sides)
         groups[prefix if is_alone and is_annotated else None].append(recording)
 
     joined, taken = groups.pop(None, []), {recording.name for recording in recordings}
     for name, group in groups.items():
-        suffixes = [split_name(recording.name)[1] for recording in group]
+        suffixes = [_name_and_side(recording)[1] for recording in group]
         if name in taken or not are_sides(suffixes, [recording.audio for recording in group]):
             joined += group
             continue
@@ -56,5 +76,13 @@ def join_sides(recordings: list[Recording], findings: Findings) -> list[Recordin
         with findings.guard(str(name)):
             audio = Tracks.of([recording.audio for recording in group])
             ordered = tuple(sorted(segments, key=lambda segment: (segment.start, segment.end)))
-            joined.append(Recording(str(name), audio, ordered, group[0].regions))
+            regions = joined_spans(region for recording in group for region in recording.regions)
+            unknown = [span for recording in group for span in recording.unknown]
+            unknown += [gap for r in group if r.regions for region in regions for gap in gaps_in(r.regions, *region)]
+            joined.append(Recording(str(name), audio, ordered, regions, unknown=tuple(unknown)))
     return joined
+
+
+def _name_and_side(recording: Recording) -> tuple[str, str]:
+    call, side = conversation_and_side(recording.audio.path)
+    return (call.name, side) if side == recording.audio.path.parent.name else split_name(recording.name)

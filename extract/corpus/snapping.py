@@ -32,8 +32,8 @@ def snap(recording: Recording) -> tuple[Recording, set[Segment]]:
 
 def _pieces(segment: Segment, spans: list[tuple[float, float]]) -> Iterable[Segment]:
     for number, (start, end) in enumerate(spans):
-        text = segment.text if number == len(spans) - 1 else ""
-        yield replace(segment, start=max(start, segment.start), end=min(end, segment.end), text=text)
+        piece = segment if number == len(spans) - 1 else replace(segment, text="", words=())
+        yield replace(piece, start=max(start, segment.start), end=min(end, segment.end))
 
 
 def _speech_in(recording: Recording, segment: Segment) -> list[tuple[float, float]]:

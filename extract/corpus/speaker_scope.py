@@ -1,13 +1,13 @@
 """Whether a speaker's name means one person everywhere, or someone else in each recording."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from turnprobe.extract.corpus.model import Corpus, Recording
+from turnprobe.extract.corpus.model import Corpus
+from turnprobe.extract.corpus.names import clean_name, refuse_lookalikes
 from turnprobe.extract.corpus.rows import our_columns, read_rows
 from turnprobe.extract.corpus.text_files import numbered_lines
 from turnprobe.extract.errors import UserError
@@ -21,7 +21,11 @@ _ROLE = (
     "sprecher|locuteur|chi|mot|fat|inv|par|exp|in|out|rx|tx"
 )
 ROLE_NAME = re.compile(_ROLE, re.IGNORECASE)
-_COUNTED_NAME = re.compile(rf"(({_ROLE})[ _-]?)?[a-z]|(({_ROLE}|[sp])[ _-]?)?\d{{1,2}}", re.IGNORECASE)
+_COUNTED_NAME = re.compile(
+    rf"(({_ROLE})[ _-]?)?[a-z]|(({_ROLE}|[spmf])[ _-]?)?\d{{1,2}}|({_ROLE})[ _-]?0\d\d|"
+    r"[a-z]{2}\d|\d{1,3}[ _-]?[mf]|\d[a-z]|channel \d+ .+|(?-i:KCHI|OCH|FEM|MAL|[FMC][AHX][NF])",  # as in FA1 and 001-M
+    re.IGNORECASE,
+)
 _SPARE_LABELS = 2
 # Those who take call after call, unlike whoever they talk to.
 _RECURRING_ROLE = re.compile(
@@ -29,6 +33,11 @@ _RECURRING_ROLE = re.compile(
     r"moderator|inv|exp)([ _-]?\d{1,2})?",
     re.IGNORECASE,
 )
+
+
+def is_label(name: str) -> bool:
+    """Tell a role or a numbered label from a name of someone's own."""
+    return bool(ROLE_NAME.fullmatch(name) or _COUNTED_NAME.fullmatch(name))
 
 
 def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
@@ -45,8 +54,11 @@ def local_names(corpus: Corpus, scope: Scope) -> tuple[set[str], str]:
         restarts = len(counted) <= max(len(cast & counted) for cast in casts) + _SPARE_LABELS
         local = {name for name in names if ROLE_NAME.fullmatch(name)} | (counted if restarts else set())
 
-    for recordings in (*([recording] for recording in corpus.recordings), corpus.recordings):
-        _refuse_lookalikes(recordings, ignored=local if len(recordings) > 1 else set())
+    sources = [{segment.speaker: segment.source for segment in recording.segments} for recording in corpus.recordings]
+    for in_recording in sources:
+        refuse_lookalikes(in_recording)
+    if not corpus.lacks_speakers:
+        refuse_lookalikes({name: source for some in sources for name, source in some.items() if name not in local})
 
     examples = ", ".join(sorted(local or names)[:3])
     if not local:
@@ -77,19 +89,7 @@ def read_speakers(path: Path) -> tuple[str, ...]:
     else:
         lines = [line.strip('",;') for _, line in numbered_lines(path)]
         names = set(lines[bool(lines and our_columns(lines[:1]).get("speaker")) :])
+    names = set(map(clean_name, names))
     if not names - {""}:
         raise UserError(f"{path} names no speaker. Write one name a line.")
     return tuple(sorted(names - {""}))
-
-
-def _refuse_lookalikes(recordings: list[Recording], ignored: set[str]) -> None:
-    """Taking Bob and bob for two people would invent turns, and put one voice on both sides of a split."""
-    sources = {segment.speaker: segment.source for recording in recordings for segment in recording.segments}
-    spellings: dict[str, str] = {}
-    for name in (name for name in sources if name not in ignored):
-        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if first != name:
-            raise UserError(
-                f"{sources[name]}: the speaker {name!r} is spelled almost like {first!r} ({sources[first]}). "
-                "Spell them alike if they are one person, and less alike if they are two."
-            )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from turnprobe.extract.corpus.metadata import PERSON, Metadata
 from turnprobe.extract.corpus.model import Findings, Recording, Segment
+from turnprobe.extract.corpus.names import refuse_lookalikes
 from turnprobe.extract.errors import UserError
 
 
@@ -50,6 +51,7 @@ class Speakers:
         if lacking:
             self._decisions.append(f"Warning: --metadata has no row for {len(lacking)} speakers, such as {lacking[0]}.")
         if PERSON in metadata.columns:
+            refuse_lookalikes({self.person(r, s.speaker): "with --metadata" for r in recordings for s in r.segments})
             self._decisions.append("Where --metadata names a person, that decides who is who.")
 
     def _target_test(self, recordings: list[Recording], target: str | None) -> Callable[[Segment], bool]:

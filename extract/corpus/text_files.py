@@ -6,6 +6,7 @@ import math
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from turnprobe.extract.errors import UserError
 MOST_BYTES = 200_000_000
 NOT_GIVEN = frozenset({"", "na", "<na>", "n/a"})
 
+_TELLING_CHARACTERS = 1 << 16
 _LONGEST_SECONDS = 1e9
 _CHANNEL_LETTERS = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 
@@ -21,6 +23,12 @@ _CHANNEL_LETTERS = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 def composed(name: str) -> str:
     """macOS stores an accent apart from its letter; everyone else joins them."""
     return unicodedata.normalize("NFC", name)
+
+
+def names_in(path: Path) -> tuple[str, ...]:
+    """Return what the audio of an annotation such as `call7.en.vtt` may be called."""
+    name = composed(path.stem)
+    return tuple(dict.fromkeys((name, name.rpartition(".")[0] or name, name.partition(".")[0])))
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -37,6 +45,19 @@ def check_size(path: Path) -> None:
         raise _too_large(path)
 
 
+@contextmanager
+def parsing(path: Path, kind: str, sized: bool = True) -> Iterator[None]:
+    if sized:
+        check_size(path)
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # A damaged file fails in many ways, in a library or in a look-up of ours.
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise UserError(f"{path} cannot be read as {kind} ({cause}). Save it again.") from error
+
+
 def _too_large(path: Path) -> UserError:
     return UserError(f"{path} is over {MOST_BYTES // 10**6} MB, the limit for one annotation file. Split it.")
 
@@ -44,7 +65,7 @@ def _too_large(path: Path) -> UserError:
 def read_text(path: Path) -> str:
     check_size(path)
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        with _open(path) as file:
             text = file.read(MOST_BYTES + 1)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
@@ -55,9 +76,27 @@ def read_text(path: Path) -> str:
     return composed(text)
 
 
+def first_lines(path: Path) -> list[str]:
+    """Return enough to tell what a file is, whatever its encoding."""
+    with parsing(path, "text", sized=False), _open(path, errors="replace") as file:
+        return composed(file.read(_TELLING_CHARACTERS)).split("\n")
+
+
+def _open(path: Path, errors: str = "strict") -> Any:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig", errors=errors)
+
+
+def is_json_lines(path: Path) -> bool:
+    """NeMo, for one, calls them `.json`."""
+    if ".jsonl" in path.name.lower() or ".json" not in path.name.lower():
+        return ".jsonl" in path.name.lower()
+    lines = [line.strip() for line in first_lines(path) if line.strip()]
+    return len(lines) > 1 and lines[0].startswith("{") and lines[0].endswith("}") and lines[1].startswith("{")
+
+
 def read_json(path: Path) -> Iterator[tuple[str, Any]]:
     """Yield each line of JSON Lines, or a JSON file's whole content, with its place for messages."""
-    documents = numbered_lines(path) if ".jsonl" in path.name.lower() else [(str(path), read_text(path))]
+    documents = numbered_lines(path) if is_json_lines(path) else [(str(path), read_text(path))]
     for source, text in documents:
         try:
             yield source, json.loads(text)
@@ -75,6 +114,11 @@ def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
 
 def parse_seconds(value: object, source: str) -> float:
     """Read 12.5, 12,5 or 0:00:12.5."""
+    try:  # Nearly every time is a plain number.
+        if abs(seconds := float(value)) < _LONGEST_SECONDS:  # type: ignore[arg-type]
+            return seconds
+    except (TypeError, ValueError, OverflowError):
+        pass
     *larger, last = str(value).replace(",", ".").split(":")
     try:
         seconds = float(last) + sum(int(part) * 60**power for power, part in enumerate(larger[::-1], start=1))

@@ -44,6 +44,7 @@ class Turn:
     end: float
     segments: list[Segment] = field(default_factory=list)
     tail_end: float = 0.0
+    settled: float = 0.0  # More speech before this time could have moved its end.
     left_out: str | None = None  # the reason, for a turn that gives no cut
 
     def extend(self, later: "Turn") -> None:
@@ -71,11 +72,12 @@ def build_turns(segments: Iterable[Segment], region_end: float, rules: TurnRules
     }
 
     turns = list(_pass_the_floor(_stretches(ordered), rules, math.inf if whole else rules.lapse))
-    for turn in turns:
+    for turn, following in zip(turns, [*turns[1:], None], strict=False):
         channel = turn.segments[-1].channel
         begun = bisect_left(starts[channel], turn.end - _ROUNDING)
         next_speech = starts[channel][begun] if begun < len(starts[channel]) else region_end
         turn.tail_end = max(min(turn.end + rules.tail, next_speech, region_end), turn.end)
+        turn.settled = max(turn.tail_end, min(turn.end + rules.lapse, following.start if following else region_end))
         still_going = heard[channel][bisect_left(reaches[channel], turn.end - _ROUNDING) : begun]
         if turn.left_out:
             continue

@@ -13,7 +13,7 @@ from scipy.ndimage import maximum_filter1d
 from turnprobe.extract.audio import Audio, Tracks
 from turnprobe.extract.corpus.audio_index import Library, recording_names
 from turnprobe.extract.corpus.model import Corpus, Recording, Segment, clip_recording
-from turnprobe.extract.corpus.sides import are_sides, split_name
+from turnprobe.extract.corpus.sides import are_sides, conversation_and_side
 from turnprobe.extract.corpus.text_files import composed, numbered_lines
 from turnprobe.extract.errors import RecordingError
 from turnprobe.extract.frames import Bools, Floats, sample_at
@@ -37,11 +37,11 @@ def read_unannotated_corpus(library: Library) -> Corpus:
     groups = defaultdict(list)
     for path in library.audio_files:
         with library.findings.guard(path.stem):
-            groups[path.with_name(split_name(path.stem)[0] + ".x")].append(Audio.open(path))
+            groups[Path(f"{conversation_and_side(path)[0]}.x")].append(Audio.open(path))
 
     calls, clips = {}, []
     for conversation, files in groups.items():
-        suffixes = tuple(composed(split_name(file.path.stem)[1]) for file in files)
+        suffixes = tuple(composed(conversation_and_side(file.path)[1]) for file in files)
         with library.findings.guard(conversation.stem):
             if are_sides(suffixes, files):
                 calls[conversation] = Tracks.of(files), suffixes
@@ -72,7 +72,9 @@ def _clips(library: Library, clips: list[Audio], names: list[str]) -> list[Recor
     if not clips:
         return []
     root = Path(os.path.commonpath([clip.path.absolute().parent for clip in clips]))
-    lines = (line for path in library.files if path.name.endswith(".trans.txt") for _, line in numbered_lines(path))
+    transcripts = [path for path in library.files if path.name.endswith(".trans.txt")]
+    library.also_read.update(transcripts)
+    lines = (line for path in transcripts for _, line in numbered_lines(path))
     texts = dict(line.partition(" ")[::2] for line in lines)
     recordings = []
     for clip, name in zip(clips, names, strict=True):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from turnprobe.analysis.asr.wer import normalise
+from turnprobe.analysis.wer import normalise
 from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Kind

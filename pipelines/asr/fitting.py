@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from turnprobe.analysis.asr.wer import wer
+from turnprobe.analysis.wer import wer
 from turnprobe.extract.corpus.partition import TEST, TRAIN, VALIDATION
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Ints, rng_for

@@ -12,7 +12,7 @@ import numpy as np
 from turnprobe.extract.augment.splicing import DECOYS
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stored_layer import StoredLayer
-from turnprobe.extract.corpus.formats.tiered import textgrid_tiers
+from turnprobe.extract.corpus.formats.textgrid import textgrid_tiers
 from turnprobe.extract.corpus.labels import is_speech
 from turnprobe.extract.corpus.tags import TAGS, tag_for
 from turnprobe.extract.corpus.text_files import composed, files_under, numbered_lines, parse_seconds

@@ -9,6 +9,7 @@ import pandas as pd
 from turnprobe.analysis.asr.contrasts import Families, wer_tables
 from turnprobe.analysis.asr.paired import DRAWS
 from turnprobe.analysis.tables import Tables
+from turnprobe.analysis.wer import is_scored_by_character
 from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.pipelines.asr.experiment import Experiment
@@ -62,6 +63,9 @@ def publish(
 ) -> Tables:
     """Write the tables and the report. Return the tables, each row led by the experiment's name."""
     summary = experiment.summary() | {"bootstrap_draws": DRAWS, "versions": versions("torch", "numpy", "scipy")}
+    if is_scored_by_character(experiment.cache.cuts["text"]):
+        say("These transcripts have a script without spaces, so WER counts each of its characters as a word.")
+        summary["by_character"] = True
     contents: dict[str, Any] = {name: table for name, table in tables.items() if len(table)}
     with results_of(experiment) as (state, store):
         store.save(

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 import pandas as pd
 
 from turnprobe.analysis.asr.tag_scores import tag_tables
-from turnprobe.analysis.asr.wer import normalise
+from turnprobe.analysis.wer import normalise
 from turnprobe.extract.audio import AUDIO_SUFFIXES
 from turnprobe.extract.augment.splicing import DECOYS
 from turnprobe.extract.corpus.partition import TEST, TRAIN

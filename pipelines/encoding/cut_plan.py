@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from turnprobe.extract.cache import writer as cache_writer
-from turnprobe.extract.cache.layout import ASR, CUTS_FILE, TURNS
+from turnprobe.extract.cache.layout import ASR, CUTS_FILE, SEGMENTS_FILE, TURNS, WORDS_FILE
 from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.corpus.conversation import Conversations
 from turnprobe.extract.corpus.cuts import cut_table, pause_table
 from turnprobe.extract.corpus.model import CUT_COLUMNS, Corpus, Cut, Findings
 from turnprobe.extract.corpus.partition import SPLIT
@@ -23,7 +24,10 @@ from turnprobe.pipelines.cutting import CorpusOptions, take_cuts
 from turnprobe.pipelines.options import Names, PathLike, as_path
 from turnprobe.pipelines.run.audio import audio_digest, corpus_checksum, is_audio_of
 from turnprobe.pipelines.run.guard import as_options, first_difference, require_same
+from turnprobe.pipelines.run.ownership import refuse_foreign
 from turnprobe.pipelines.run.spliced import Events
+
+CONVERSATION = "conversation_files"  # the attribute that lists those which turnprobe wrote
 
 _START_AFRESH = "Use another run folder, or pass --overwrite to replace it."
 
@@ -34,9 +38,12 @@ class Description:
 
     cuts: pd.DataFrame
     attributes: dict[str, Any]
+    conversation: dict[str, pd.DataFrame]  # by file
 
     def write(self, cache: Cache) -> None:
-        cache_writer.write_table(cache.run / CUTS_FILE, self.cuts)
+        cache_writer.update_cache(cache, {CONVERSATION: list(self.conversation)})
+        for name, table in (self.conversation | {CUTS_FILE: self.cuts}).items():
+            cache_writer.write_table(cache.run / name, table)
         cache_writer.update_cache(cache, self.attributes)
 
 
@@ -49,6 +56,7 @@ class CutPlan:
     pitch: PitchRange
     sounds: Events | None
     digests: FileDigests = field(default_factory=FileDigests)
+    _takings: list[tuple[list[Cut], Conversations]] = field(default_factory=list, repr=False)
 
     @classmethod
     def read(
@@ -97,16 +105,18 @@ class CutPlan:
         if first_difference(cache.attributes, self.contents) or not is_audio_of(cache, self.corpus, self.digests):
             raise UserError(
                 f"{cache.run} was extracted from another corpus ({cache.attributes['corpus']['path']}), or its audio "
-                f"or annotations have changed since. {_START_AFRESH}"
+                f"or annotations have changed since, or this release reads them better. {_START_AFRESH}"
             )
 
     def new_description(self, cache: Cache, cores: int) -> Description | None:
         """Return the cache's cuts with what is now said of their speakers, if that has changed."""
         held, metadata = cache.attributes["cut_settings"], self.settings()["metadata"]
         has_new_metadata = held.get("metadata") != metadata
-        if not has_new_metadata and cache.attributes.get("descriptions") == self._descriptions():
+        ours = cache.attributes.get(CONVERSATION, [])
+        has_conversation = ours and all((cache.run / name).is_file() for name in ours)
+        if has_conversation and not has_new_metadata and cache.attributes.get("descriptions") == self._descriptions():
             return None
-        table = cut_table(self._cuts(cores), self.options.metadata)
+        table = cut_table(self._taken(cores)[0], self.options.metadata)
         if has_new_metadata and not self._are_cuts_of(table, cache):
             raise UserError(f"With this --metadata, the cuts are not those of {cache.run}. {_START_AFRESH}")
         described = _described_columns(table, cache.task)
@@ -114,18 +124,31 @@ class CutPlan:
         cuts = cache.cuts.drop(columns=cache.attributes.get("described_columns", []), errors="ignore")
         cuts = cuts.assign(**table[[*described, "speaker"] if has_new_metadata else described])
         attributes = {"cut_settings": held | {"metadata": metadata}, "corpus": self._card()}
-        return Description(cuts, attributes | {"descriptions": self._descriptions(), "described_columns": described})
+        attributes |= {"descriptions": self._descriptions(), "described_columns": described}
+        conversation = self._conversation(cuts, cores)
+        refuse_foreign(cache.run / name for name in conversation if name not in ours)
+        return Description(cuts, attributes, conversation)
+
+    def _conversation(self, cuts: pd.DataFrame, cores: int) -> dict[str, pd.DataFrame]:
+        """Splicing moves the words of a cut, so it keeps none."""
+        conversations = self._taken(cores)[1]
+        tables, words = {SEGMENTS_FILE: conversations.segment_table()}, conversations.word_table(cuts)
+        return tables | {WORDS_FILE: words} if len(words) and not self.sounds else tables
 
     def _are_cuts_of(self, table: pd.DataFrame, cache: Cache) -> bool:
         """Who is who decides which cuts `--limit` takes, and an ASR run's splits."""
         return all(table[name].tolist() == cache.cuts[name].tolist() for name in _deciding_columns(cache.task))
 
     def start_cache(self, run: Path, cores: int) -> Cache:
-        cuts = self._cuts(cores)
+        cuts, _ = self._taken(cores)
         if self.sounds:
             cuts = self.sounds.splice(run, self.corpus, cuts, cores)
         table = cut_table(cuts, self.options.metadata)
+        conversation = self._conversation(table, cores)
+        for name, kept in conversation.items():
+            cache_writer.write_table(run / name, kept)
         attributes = {
+            CONVERSATION: list(conversation),
             "cut_settings": self.settings(),
             "pitch_range": asdict(self.pitch),
             "corpus": self._card(),
@@ -141,15 +164,11 @@ class CutPlan:
     def _descriptions(self) -> str | None:
         return checksum_of(self.corpus.descriptions) if self.corpus.descriptions else None
 
-    def _cuts(self, cores: int) -> list[Cut]:
-        if not self._taken:
-            self._taken.extend(take_cuts(self.corpus, self.options, self.findings, cores, decode=True))
-        return self._taken
-
-    @cached_property
-    def _taken(self) -> list[Cut]:
-        """Taken once, since each taking adds to the findings."""
-        return []
+    def _taken(self, cores: int) -> tuple[list[Cut], Conversations]:
+        """Take the cuts once, since each taking adds to the findings."""
+        if not self._takings:
+            self._takings.append(take_cuts(self.corpus, self.options, self.findings, cores, decode=True))
+        return self._takings[0]
 
     def _card(self) -> dict[str, Any]:
         return {
@@ -158,7 +177,8 @@ class CutPlan:
             "format": self.corpus.format,
             "sample_rates": sorted({recording.audio.rate for recording in self.corpus.recordings}),
             "resampled_to": SAMPLE_RATE,
-            "clips": all(recording.is_clip for recording in self.corpus.recordings),
+            "clips": all(recording.is_clip for recording in self.corpus.recordings) and not self.corpus.clips_are_turns,
+            "lacks_speakers": self.corpus.lacks_speakers,
             "decisions": self.findings.decisions,
             "left_out": dict(+self.findings.left_out),
             "skipped": self.findings.skipped,

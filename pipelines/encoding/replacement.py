@@ -6,7 +6,7 @@ from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.cache.layout import CACHE_FOLDER, CUTS_FILE, PAUSES_FILE
 from turnprobe.extract.cache.reading import Cache, is_run
 from turnprobe.extract.errors import DamagedCacheError, UserError
-from turnprobe.pipelines.encoding.cut_plan import CutPlan
+from turnprobe.pipelines.encoding.cut_plan import CONVERSATION, CutPlan
 from turnprobe.pipelines.run import audit
 from turnprobe.pipelines.run.files import MANIFEST, read_note
 from turnprobe.pipelines.run.guard import first_difference
@@ -31,9 +31,9 @@ def cache_of_same_cuts(run: Path, plan: CutPlan) -> Cache | None:
 
 def replace_cache(staged: Cache, run: Path) -> None:
     """Replace the whole cache. Its audit goes with it."""
-    entries = [CUTS_FILE, PAUSES_FILE]
-    was_spliced = read_note(run / MANIFEST).get("extract", {}).get("cut_settings", {}).get("events")
-    if was_spliced or is_spliced(staged):
+    replaced = read_note(run / MANIFEST).get("extract", {})
+    entries = [CUTS_FILE, PAUSES_FILE, *sorted({*replaced.get(CONVERSATION, ()), *staged.attributes[CONVERSATION]})]
+    if replaced.get("cut_settings", {}).get("events") or is_spliced(staged):
         entries += [SPLICED, EVENTS_FILE]
     swap_in(staged.run, run, [*entries, CACHE_FOLDER])
     if (run / audit.AUDIT / audit.RECORD).is_file():

@@ -1,6 +1,7 @@
 """Finding the audio that a run was extracted from, and knowing it from any other."""
 
 import hashlib
+from functools import lru_cache
 from pathlib import Path
 
 from turnprobe.extract.audio import Audio
@@ -31,17 +32,21 @@ def remember_digests(run: Path, digests: FileDigests) -> None:
 
 def corpus_checksum(corpus: Corpus) -> str:
     """Identify a corpus by its annotations and a sample of its audio, wherever it lies."""
-    digest = hashlib.sha256()
+    digest, signature_of = hashlib.sha256(), lru_cache(file_signature)
     for recording in corpus.recordings:
         segments = [(s.speaker, s.start, s.end, s.channel, s.text) for s in recording.segments]
-        files = list(map(file_signature, recording.audio.paths))
+        files = list(map(signature_of, recording.audio.paths))
         digest.update(repr((recording.name, files, segments, recording.regions, recording.given)).encode())
+        for more in filter(None, (recording.unknown, recording.silences, recording.is_incomplete)):
+            digest.update(repr(more).encode())
     digest.update("".join(corpus.splits.values()).encode())
     return digest.hexdigest()[:16]
 
 
 def audio_digest(corpus: Corpus, digests: FileDigests) -> str:
-    return digest_of(digests.of(path for recording in corpus.recordings for path in recording.audio.paths))
+    paths = [path for recording in corpus.recordings for path in recording.audio.paths]
+    of_file = dict(zip(files := list(dict.fromkeys(paths)), digests.of(files), strict=True))  # One may hold many.
+    return digest_of([of_file[path] for path in paths])
 
 
 def is_audio_of(cache: Cache, corpus: Corpus, digests: FileDigests) -> bool:
@@ -49,10 +54,15 @@ def is_audio_of(cache: Cache, corpus: Corpus, digests: FileDigests) -> bool:
     if "audio_digest" in cache.attributes:
         return cache.attributes["audio_digest"] == audio_digest(corpus, digests)
     try:
-        can_tell = not is_spliced(cache) and cache.holds("fbank") and cache.is_finished("fbank", "0")
-        return not can_tell or audio_gives_cached_fbank(cache, audio_of(cache, corpus))
+        return not _can_tell(cache) or audio_gives_cached_fbank(cache, audio_of(cache, corpus))
     except DamagedCacheError:
         return True
+
+
+def _can_tell(cache: Cache) -> bool:
+    """Whether the cache knows its audio from any other."""
+    has_fbank = not is_spliced(cache) and cache.holds("fbank") and cache.is_finished("fbank", "0")
+    return "audio_digest" in cache.attributes or has_fbank
 
 
 def audio_of(cache: Cache, corpus: Corpus | None = None, moved_to: PathLike | None = None) -> AudioOf:
@@ -69,7 +79,9 @@ def _same_corpus(cache: Cache, moved_to: PathLike | None) -> Corpus:
         raise UserError(f"This needs the audio, and {path} is gone. Say where the corpus is now with --audio-root.")
     findings = Findings(skip_errors=bool(cache.attributes["corpus"]["skipped"]))
     corpus = read_corpus(path, findings, ReadSettings(**cache.attributes.get("reading", {})))
-    is_same = corpus_checksum(corpus) == cache.attributes["corpus_checksum"]
+    # Only the audio is needed, and a later release may read the annotation better.
+    has_recordings = set(cache.cuts["recording"]) <= {recording.name for recording in corpus.recordings}
+    is_same = corpus_checksum(corpus) == cache.attributes["corpus_checksum"] or (has_recordings and _can_tell(cache))
     if not is_same or not is_audio_of(cache, corpus, remembered_digests(cache.run)):
         raise UserError(
             f"{path} is not the corpus that {cache.run} was extracted from, or it has changed since. "

@@ -84,7 +84,7 @@ def _layer_scores(store: Store) -> list[LayerScores]:
 def _example_cut(study: Study) -> pd.DataFrame:
     """Outline a reported cut of ordinary length, with a pause in it if any has one."""
     cache, frames = study.cache, study.design.frames
-    cuts = study.state.cuts.iloc[np.unique(frames.cut[study.design.reported_rows()])]
+    cuts = study.state.cuts.iloc[np.unique(frames.cut[study.design.reported_rows()])].dropna(subset="turn_end")
     long_pauses = cache.pauses[cache.pauses["end"] - cache.pauses["start"] >= 0.2]
     pausing = cuts[cuts["cut"].isin(long_pauses["cut"])]
     choices = (pausing if len(pausing) else cuts).sort_values("frames", kind="stable")

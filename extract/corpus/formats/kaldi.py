@@ -10,7 +10,7 @@ from turnprobe.extract.corpus.formats.manifests import Entry, recordings_of
 from turnprobe.extract.corpus.kaldi_pipes import decoded_file
 from turnprobe.extract.corpus.model import Corpus, Findings, Segment
 from turnprobe.extract.corpus.partition import parse_split
-from turnprobe.extract.corpus.text_files import numbered_lines, parse_seconds
+from turnprobe.extract.corpus.text_files import numbered_lines, parse_channel, parse_seconds
 from turnprobe.extract.errors import RecordingError, UserError
 
 Entries = dict[str, tuple[str, str]]  # key -> (value, place in the file)
@@ -40,7 +40,7 @@ def _read_folder(listing: Path, library: Library) -> list[Entry]:
     files, speakers, texts = (_read_entries(folder / name) for name in ("wav.scp", "utt2spk", "text"))
     has_segments = (folder / "segments").is_file()
     # Kaldi's own mark for "to the end of the file" is −1.
-    whole = {name: [(name, 0.0, -1.0, source)] for name, (_, source) in (speakers | files).items()}
+    whole = {name: [(name, 0.0, -1.0, source, None)] for name, (_, source) in (speakers | files).items()}
 
     columns = _read_speaker_files(folder, library.findings)
 
@@ -52,12 +52,12 @@ def _read_folder(listing: Path, library: Library) -> list[Entry]:
             written, line = files[name]
             file, picked = decoded_file(written, line) if written.endswith("|") else (written, None)
             entry = Entry(name, (library.listed(file, listing, line),), picked)
-            for utterance, start, end, source in spans:
+            for utterance, start, end, source, channel in spans:
                 if not (speaker := speakers.get(utterance, ("",))[0]):
                     raise RecordingError(f"{source}: {utterance} has no speaker in {folder / 'utt2spk'}. Add it there.")
                 text = texts.get(utterance, ("",))[0]
                 description = tuple((column, values.get(speaker, ("",))[0]) for column, values in columns.items())
-                entry.segments.append(Segment(speaker, start, end, None, text, source, description))
+                entry.segments.append(Segment(speaker, start, end, channel, text, source, description))
             entries.append(entry)
     return entries
 
@@ -85,11 +85,13 @@ def _read_entries(path: Path) -> Entries:
     return entries
 
 
-def _read_spans(path: Path) -> dict[str, list[tuple[str, float, float, str]]]:
+def _read_spans(path: Path) -> dict[str, list[tuple[str, float, float, str, int | None]]]:
     spans = defaultdict(list)
     for utterance, (value, source) in _read_entries(path).items():
         fields = value.split()
-        if len(fields) != 3:
+        if len(fields) not in (3, 4):
             raise UserError(f"{source}: this is not a segment. Write it as 'utterance recording start end'.")
-        spans[fields[0]].append((utterance, parse_seconds(fields[1], source), parse_seconds(fields[2], source), source))
+        recording, start, end, channel = (*fields, "-1")[:4]  # Kaldi counts channels from 0, and −1 is none.
+        times, number = (parse_seconds(start, source), parse_seconds(end, source)), channel.replace("-1", "")
+        spans[recording].append((utterance, *times, source, parse_channel(number, 0, source)))
     return spans

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,20 @@ from turnprobe.extract.corpus.audio_index import Library
 from turnprobe.extract.corpus.formats.manifests import Entry, recordings_of
 from turnprobe.extract.corpus.kaldi_pipes import decoded_file
 from turnprobe.extract.corpus.model import Corpus, Segment
-from turnprobe.extract.corpus.text_files import parse_seconds, read_json
+from turnprobe.extract.corpus.text_files import first_lines, parse_seconds, read_json
 from turnprobe.extract.errors import RecordingError, UserError
 
 MANIFEST_NAME = re.compile(r".*(recordings|supervisions|cuts).*\.jsonl?(\.gz)?", re.IGNORECASE)
+_OWN_KEY = re.compile(r'"(sources|recording_id|supervisions|tracks)"\s*:')
 
 Item = tuple[str, dict[str, Any], Path]  # its place, its content and its file
 
 
-def is_manifest(path: Path) -> bool:
-    return bool(MANIFEST_NAME.fullmatch(path.name)) and any(
-        "id" in item and {"sources", "recording_id", "supervisions", "tracks"} & set(item)
-        for _, item, _ in islice(_items(path), 1)
-    )
+def is_manifest(path: Path, library: Library) -> bool:
+    if not MANIFEST_NAME.fullmatch(path.name):
+        return False
+    start = "".join(first_lines(path))
+    return '"id"' in start and bool(_OWN_KEY.search(start))
 
 
 def read_lhotse(paths: list[Path], library: Library) -> Corpus:
@@ -34,6 +34,7 @@ def read_lhotse(paths: list[Path], library: Library) -> Corpus:
             paths[0].name,
         )
         paths = list(dict.fromkeys(path for path in (paths[0], paths[0].with_name(other)) if path.is_file()))
+    library.also_read.update(paths)
     items = [item for path in paths for item in _items(path)]
     supervisions = [(source, item, 0.0) for source, item, _ in items if "recording_id" in item]
     recordings = {str(item.get("id")): (source, item, path) for source, item, path in items if "sources" in item}

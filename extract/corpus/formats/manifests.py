@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnprobe.extract.audio import Audio, Tracks
-from turnprobe.extract.corpus.audio_index import Library, joined_spans, recording_names
+from turnprobe.extract.corpus.audio_index import Library, recording_names
 from turnprobe.extract.corpus.model import Recording, Segment, annotated_recording, clip_recording
+from turnprobe.extract.corpus.spans import joined_spans
 
 _WHOLE_FILE_SECONDS = 0.05
 

@@ -7,55 +7,67 @@ from pathlib import Path
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.corpus.audio_index import Annotation, Library, recording_names
 from turnprobe.extract.corpus.descriptions import column_names, description_of, note_unused_person
-from turnprobe.extract.corpus.formats import turn_files
+from turnprobe.extract.corpus.formats.turn_files import TURN_END, from_table
 from turnprobe.extract.corpus.model import Corpus, Recording, Segment, annotated_recording, clip_recording
-from turnprobe.extract.corpus.partition import SPLIT, parse_split
-from turnprobe.extract.corpus.rows import SOURCE, Row, our_columns, plain_name, read_rows, seconds_per_unit
+from turnprobe.extract.corpus.names import clean_name
+from turnprobe.extract.corpus.partition import SPLIT, parse_split, split_named
+from turnprobe.extract.corpus.rows import (
+    SOURCE,
+    Row,
+    headings_of,
+    our_columns,
+    plain_name,
+    read_rows,
+    seconds_per_unit,
+    session_column,
+)
 from turnprobe.extract.corpus.text_files import composed, parse_channel, parse_seconds
+from turnprobe.extract.corpus.words import as_word, utterances_of
 from turnprobe.extract.errors import UserError
 
 _TIMES = ("start", "end", "duration")
 _WHOLE_FILE = -1.0
-_TELLING_ROWS = 100
 
 
-def is_corpus_table(path: Path) -> bool:
+def is_corpus_table(path: Path, library: Library) -> bool:
     """A table of speakers' ages has neither times nor audio that is not already named after its recording."""
-    columns = our_columns(table[0]) if (table := read_rows(path, most=_TELLING_ROWS)) else {}
-    return "start" in columns or columns.get("audio", "recording").lower() not in ("recording", "recording_id")
+    columns = our_columns(headings_of(path))
+    return "start" in columns or plain_name(columns.get("audio", "recording")) not in ("recording", "recording_id")
 
 
 def read_tables(paths: list[Path], library: Library) -> Corpus:
     tables = {}
-    for path in paths:
+    for path in _without_subsets(paths, library):
         table = read_rows(path)
         if table is None or not {"audio", "start"} & set(our_columns(table[0])):
             raise UserError(
                 f"{path} has no header with the columns audio and speaker. Add one: audio, speaker, start, end."
             )
         tables[path] = table
-    if not any("audio" in our_columns(headings) for headings, _ in tables.values()):
-        annotations = [
-            Annotation(path, (composed(path.stem),), [segment for _, segment in _segments(*table, library)])
-            for path, table in tables.items()
-        ]
+    listing_audio = [path for path, (headings, _) in tables.items() if "audio" in our_columns(headings)]
+    if not listing_audio:
+        annotations = [found for path, table in tables.items() for found in _annotations(path, *table, library)]
         return Corpus("Tables", library.pair(annotations), channels_may_count_from_one=True)
-    if paths[1:]:
-        raise UserError(f"The corpus holds both {paths[0]} and {paths[1]}. Give the one that you mean.")
+    if len(listing_audio) < len(tables) or (len(tables) > 1 and any(TURN_END in table[0] for table in tables.values())):
+        raise _one_too_many(*list(tables)[:2])
 
-    (path, (headings, rows)), *_ = tables.items()
-    named = [heading for heading in headings if plain_name(heading) == SPLIT and library.settings.for_asr]
-    splits = {row[SOURCE]: parse_split(row[heading], row[SOURCE]) for heading in named for row in rows}
-    headings = [heading for heading in headings if heading not in named]
-    if turn_files.TURN_END in headings:
-        return replace(turn_files.from_table(path, headings, rows, library), splits=splits)
-    by_name = defaultdict(list)
-    for written, segment in _segments(headings, rows, library):
-        by_name[written].append(segment)
+    splits: dict[str, str] = {}
     by_file: dict[Path, list[Segment]] = defaultdict(list)
-    for written, segments in by_name.items():
-        with library.findings.guard(written):
-            by_file[library.listed(written, path, segments[0].source)] += segments
+    listed_in: dict[Path, Path] = {}
+    for path, (headings, rows) in tables.items():
+        if library.settings.for_asr:
+            named = next((heading for heading in headings if plain_name(heading) == SPLIT), None)
+            headings = [heading for heading in headings if heading != named]
+            if part := named or (len(tables) > 1 and _split_of(path)):
+                splits |= {row[SOURCE]: parse_split(row[named] if named else part, row[SOURCE]) for row in rows}
+        if TURN_END in headings:
+            return replace(from_table(path, headings, rows, library), splits=splits)
+        for written, segments in _segments(headings, rows, our_columns(headings)["audio"], library).items():
+            with library.findings.guard(written):
+                file = library.listed(written, path, segments[0].source)
+                if (first := listed_in.setdefault(file, path)) != path and not (_split_of(first) and _split_of(path)):
+                    raise _one_too_many(first, path)
+                by_file[file] += segments
     recordings = []
     for (file, segments), name in zip(by_file.items(), recording_names(list(by_file)), strict=True):
         with library.findings.guard(name):
@@ -63,8 +75,33 @@ def read_tables(paths: list[Path], library: Library) -> Corpus:
     return Corpus("Table", recordings, channels_may_count_from_one=True, splits=splits)
 
 
-def _segments(headings: list[str], rows: list[Row], library: Library) -> list[tuple[str, Segment]]:
-    """Return each row's audio and segment. A clip's segment ends at _WHOLE_FILE."""
+def _one_too_many(first: Path, second: Path) -> UserError:
+    return UserError(f"The corpus holds both {first} and {second}. Give the one that you mean.")
+
+
+def _split_of(path: Path) -> str | None:
+    words = (*reversed(plain_name(path.name).split("_")), path.parent.name)
+    return next(filter(None, map(split_named, words)), None)
+
+
+def _without_subsets(paths: list[Path], library: Library) -> list[Path]:
+    """Common Voice lists its good clips as `validated`, and some of those again as train, dev and test."""
+    if not (validated := [path for path in paths if path.name == "validated.tsv"]) or paths == validated:
+        return paths
+    chosen = (library.settings.for_asr and [path for path in paths if split_named(path.stem)]) or validated
+    library.findings.decide(f"Of Common Voice's tables, reading {', '.join(sorted({path.name for path in chosen}))}.")
+    return chosen
+
+
+def _annotations(path: Path, headings: list[str], rows: list[Row], library: Library) -> list[Annotation]:
+    """A table that lists no audio is named after its recording, unless its rows name their sessions."""
+    by_session = _segments(headings, rows, session_column(headings), library) or {"": []}
+    own_name = (composed(path.stem),) if len(by_session) == 1 else ()
+    return [Annotation(path, (*own_name, session), segments) for session, segments in by_session.items()]
+
+
+def _segments(headings: list[str], rows: list[Row], key: str | None, library: Library) -> dict[str, list[Segment]]:
+    """Return the rows' segments, by their cell in the `key` column. A clip's segment ends at _WHOLE_FILE."""
     columns = our_columns(headings)
     timed = [(row, "".join(row[columns[name]] for name in _TIMES if name in columns)) for row in rows]
     if any("." in text for _, text in timed) and (odd := next((row for row, text in timed if "," in text), None)):
@@ -75,10 +112,10 @@ def _segments(headings: list[str], rows: list[Row], library: Library) -> list[tu
     units = {name: seconds_per_unit(columns[name]) for name in _TIMES if name in columns}
     others = column_names(heading for heading in headings if heading not in columns.values())
     note_unused_person(others, library.findings)
-    found = []
+    found = defaultdict(list)
     for row in rows:
         cells, source = {ours: row[heading] for ours, heading in columns.items()}, row[SOURCE]
-        if not cells.get("audio", "any") or not cells["speaker"]:
+        if not cells.get("audio", "any") or not clean_name(cells["speaker"]):
             raise UserError(f"{source}: the audio or the speaker is empty. Fill it in, or remove the row.")
         times = {name: parse_seconds(cells[name], source) * unit for name, unit in units.items() if cells[name]}
         if "start" in times and ("end" in times or "duration" in times):
@@ -90,8 +127,11 @@ def _segments(headings: list[str], rows: list[Row], library: Library) -> list[tu
         if not (text := cells.get("text", "")) or span[1] == _WHOLE_FILE or library.is_speech(text):
             channel = parse_channel(cells.get("channel", ""), 0, source)
             segment = Segment(cells["speaker"], *span, channel, text, source, description_of(row, others))
-            found.append((cells.get("audio", ""), segment))
-    return found
+            found[row[key] if key else ""].append(segment)
+    if plain_name(columns.get("text", "")) != "word" or "start" not in columns:
+        return found
+    grouped = utterances_of if library.settings.for_asr else list
+    return {name: grouped(map(as_word, words)) for name, words in found.items()}
 
 
 def _recordings(name: str, audio: Audio, segments: list[Segment]) -> list[Recording]:

@@ -11,8 +11,8 @@ from tests.support.corpora import write_call
 from turnprobe import pipelines
 from turnprobe.extract import UserError
 
-SEGMENTS = [("Zoé", 0, 1.0, 4.25), ("NA", 1, 4.5, 7.0), ("Zoé", 0, 7.5, 9.0), ("Zoé", 0, 9.5, 12.5)]
-EXPECTED = [["Zoé", 0, 1.0, 4.25, 5.55], ["NA", 1, 4.5, 7.0, 8.3], ["Zoé", 0, 7.5, 12.5, 13.8]]
+SEGMENTS = [("Zoé", 0, 1.0, 4.25), ("Na", 1, 4.5, 7.0), ("Zoé", 0, 7.5, 9.0), ("Zoé", 0, 9.5, 12.5)]
+EXPECTED = [["Zoé", 0, 1.0, 4.25, 5.55], ["Na", 1, 4.5, 7.0, 8.3], ["Zoé", 0, 7.5, 12.5, 13.8]]
 TABLE = "audio,speaker,start,end,channel\n" + "".join(f"call.wav,{n},{a},{b},{c}\n" for n, c, a, b in SEGMENTS)
 
 
@@ -65,7 +65,7 @@ def test_capital_extensions_subfolders_and_macos_leftovers(call):
 
 def test_a_uem_region_bounds_turns_and_tails(call):
     (call / "all.uem").write_text("call NA 2.0 7.4\nother 1 0 5\ncall NA 9.2 12.0\n")
-    assert listed(call) == [["Zoé", 0, 2.0, 4.25, 5.55], ["NA", 1, 4.5, 7.0, 7.4]]
+    assert listed(call) == [["Zoé", 0, 2.0, 4.25, 5.55], ["Na", 1, 4.5, 7.0, 7.4]]
 
 
 TABLE_FORMS = {
@@ -129,7 +129,7 @@ def test_a_command_in_wav_scp_is_refused_and_never_run(call):
 
 
 def test_speaker_0001_is_not_speaker_1(call):
-    (call / "t.csv").write_text(TABLE.replace("Zoé", "0001").replace("NA", "1"))
+    (call / "t.csv").write_text(TABLE.replace("Zoé", "0001").replace("Na", "1"))
     assert [row[0] for row in listed(call / "t.csv", speaker_scope="corpus")] == ["0001", "1", "0001"]
 
 
@@ -139,7 +139,13 @@ def test_speaker_0001_is_not_speaker_1(call):
         ("call.rttm", "SPEAKER call 1 1.0 311.4 <NA> <NA> a <NA> <NA>", r"line 1: the segment ends at 312.4 s.*20.0 s"),
         ("call.rttm", "SPEAKER call 1 3.0 -1 <NA> <NA> a <NA> <NA>", "line 1: the segment runs from 3 s to 2 s"),
         ("call.rttm", "\nSPEAKER call 1 nan 1 <NA> <NA> a <NA> <NA>", "line 2: 'nan' is not a time"),
-        ("call.rttm", "SPEAKER call 1 1 2 <NA> <NA> Ann Lee <NA>", "no spaces inside a name"),
+        ("call.rttm", "SPEAKER call 1 1 2", "line 1: this is not an RTTM line"),
+        ("call.rttm", "SPEAKER call 1 1 2 <NA> <NA> <NA> <NA> <NA>", "line 1: the speaker is empty"),
+        (
+            "t.csv",
+            "audio,speaker,start,end\ncall.wav,Bob,1,2\ncall.wav,NA,3,4",
+            "line 3: the audio or the speaker is empty",
+        ),
         ("call.rttm", "SPEAKER call 3 1 2 <NA> <NA> a <NA> <NA>", "not among the 2"),
         ("more.rttm", "SPEAKER lost 1 1 2 <NA> <NA> a <NA> <NA>", "no audio for lost"),
         ("more.rttm", "SPEAKER call 1 1 2 <NA> <NA> a <NA> <NA>", "annotate call differently"),

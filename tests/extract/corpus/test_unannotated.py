@@ -45,9 +45,10 @@ def test_real_calls_with_their_annotation_removed(real_data, tmp_path, echo, lea
 def test_clips_in_a_folder_per_speaker_and_a_long_mono_recording(calls, tmp_path):
     speech = soundfile.read(calls / "call00.flac")[0][:, 0]
     end = round(pipelines.cuts(calls, snap="off")["end"][0] * RATE)
-    for name in ("ann/a_1", "ann/a_2", "bob/take/1", "dev/84/121/84-121-0000", "dev/84/500/84-500-0001"):
+    names = ("ann/a_1", "ann/a_2", "bob/take/1", "dev/84/121/84-121-0000", "dev/84/500/84-500-0001")
+    for number, name in enumerate(names):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        soundfile.write(tmp_path / f"{name}.flac", speech[:end], RATE)
+        soundfile.write(tmp_path / f"{name}.flac", speech[number:end], RATE)
     (tmp_path / "dev/84/121/84-121.trans.txt").write_text("84-121-0000 GO HOME\n")
     cuts = pipelines.cuts(tmp_path)
     assert sorted(cuts["speaker"]) == ["84", "84", "ann", "ann", "bob"]
@@ -56,3 +57,14 @@ def test_clips_in_a_folder_per_speaker_and_a_long_mono_recording(calls, tmp_path
         soundfile.write(tmp_path / "ann/meeting.wav", samples, RATE)
         with pytest.raises(UserError, match=r"meeting.wav .* no annotation. Add an annotation of who speaks when"):
             pipelines.cuts(tmp_path)
+
+
+def test_a_folder_for_each_side_holds_calls_and_not_clips(calls, tmp_path):
+    samples = soundfile.read(calls / "call00.flac", frames=30 * RATE)[0]
+    for side, channel in zip(("agent", "caller"), samples.T, strict=True):
+        (tmp_path / "sides" / side).mkdir(parents=True)
+        soundfile.write(tmp_path / f"sides/{side}/call_7.flac", channel, RATE)
+    soundfile.write(tmp_path / "stereo.flac", samples, RATE)
+    cuts = pipelines.cuts(tmp_path / "sides")
+    assert set(cuts["speaker"]) == {"call_7:agent", "call_7:caller"}
+    assert cuts["turn_end"].equals(pipelines.cuts(tmp_path / "stereo.flac")["turn_end"])

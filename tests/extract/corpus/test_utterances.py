@@ -45,7 +45,7 @@ def test_speakers_picks_a_group(listing, task, calls, tmp_path):
     rows = [f"{calls}/call0{n}.flac,000{n},0.5,2,0,hello" for n in range(4)]
     (corpus / "list.csv").write_text("\n".join(["audio,speaker,start,end,channel,text", *rows]))
     (tmp_path / "group.txt").write_text(listing)
-    cuts = pipelines.cuts(corpus, task=task, speakers=tmp_path / "group.txt", snap="off")
+    cuts = pipelines.cuts(corpus, task=task, speakers=tmp_path / "group.txt", snap="off", tail=0.2)
     assert cuts["speaker"].tolist() == ["0001", "0003"]
     (tmp_path / "group.txt").write_text("1\n3\n")
     with pytest.raises(UserError, match=r"names nobody.*'1'.*such as '0000'"):

@@ -10,7 +10,7 @@ from tests.support.asr_runs import added, contrast, import_cuts, noise, planted_
 from tests.support.commands import stopped
 from tests.support.devices import DEVICES
 from turnprobe import pipelines
-from turnprobe.analysis.asr.wer import wer
+from turnprobe.analysis.wer import wer
 from turnprobe.extract import Cache, UserError
 
 QUICK = {"preset": "small", "jobs": 1, "encoder": "backbone"}

@@ -12,7 +12,7 @@ from sklearn.metrics import precision_recall_fscore_support
 from tests.support.asr_runs import write_run
 from tests.support.devices import DEVICES
 from turnprobe import pipelines
-from turnprobe.analysis.asr.wer import normalise, wer
+from turnprobe.analysis.wer import normalise, wer
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.synthetic.sounds import write_sounds
 from turnprobe.pipelines.asr.curriculum import TwoStageTraining

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from turnprobe.analysis.asr.contrasts import wer_tables, with_holm
-from turnprobe.analysis.asr.wer import normalise, wer
+from turnprobe.analysis.wer import normalise, wer
 from turnprobe.extract.corpus.tags import respell, unknown_tags
 
 
@@ -78,3 +78,9 @@ def test_contrasts_are_paired():
 def test_holm_runs_over_each_family():
     table = pd.DataFrame({"family": list("aaab"), "p": [0.01, 0.04, 0.03, 0.04]})
     assert with_holm(table)["p_adjusted"].tolist() == approx([0.03, 0.06, 0.06, 0.04])
+
+
+def test_a_script_without_spaces_is_scored_by_character():
+    reference, hypothesis = "今天下午我们去图书馆看书", "今天下午我们去图书馆看树"
+    assert wer([reference], [hypothesis]) == approx(100 * jiwer.cer(reference, hypothesis))
+    assert wer(["用 the iPhone 拍"], ["用the phone拍"]) == 25

@@ -10,6 +10,10 @@ from rapidfuzz.distance import Levenshtein
 from turnprobe.extract.frames import Ints
 
 _MARK = re.compile(r"(<[^<>]*>|\[[^\[\]]*\])")
+# Thai, Lao, Myanmar, Khmer, kana and Han, which put no spaces between words.
+_UNSPACED = re.compile(
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff])"
+)
 _APOSTROPHES = str.maketrans(dict.fromkeys("\u2019\u02bc\u2018`", "'"))
 
 
@@ -27,12 +31,21 @@ def normalise(text: str, keep: Collection[str] = ()) -> str:
     return " ".join(words)
 
 
+def is_scored_by_character(texts: Iterable[str]) -> bool:
+    return any(map(_UNSPACED.search, texts))
+
+
+def _scored_words(text: str, keep: Collection[str]) -> list[str]:
+    """In a script without spaces, each character counts as a word."""
+    return _UNSPACED.sub(r" \1 ", normalise(text, keep)).split()
+
+
 def word_errors(references: Iterable[str], hypotheses: Iterable[str], keep: Collection[str] = ()) -> tuple[Ints, Ints]:
     """Return each utterance's substitutions, insertions and deletions in all, and its number of words."""
     counts = []
     for reference, hypothesis in zip(references, hypotheses, strict=True):
-        words = normalise(reference, keep).split()
-        counts.append((Levenshtein.distance(words, normalise(hypothesis, keep).split()), len(words)))
+        words = _scored_words(reference, keep)
+        counts.append((Levenshtein.distance(words, _scored_words(hypothesis, keep)), len(words)))
     errors, totals = np.array(counts, dtype=int).reshape(-1, 2).T
     return errors, totals
 
