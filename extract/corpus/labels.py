@@ -37,6 +37,6 @@ def _is_spoken(mark: str, silence: set[str]) -> bool:
     if mark.casefold() in silence or mark.startswith("&"):
         return False
     # Transcribers also put round brackets around words that they doubt.
-    may_be_doubted = mark.startswith("((") or (mark[0] == "(" and len(mark.split()) > _MOST_WORDS_FOR_A_SOUND)
+    may_be_doubted = mark.startswith("(( ") or (mark[0] == "(" and len(mark.split()) > _MOST_WORDS_FOR_A_SOUND)
     has_words = any(map(str.isalpha, mark)) and not SOUND.search(mark)
     return (may_be_doubted and has_words) or bool(_SPOKEN.search(mark))

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from turnprobe.extract.corpus.text_files import first_lines, is_json_lines, read_json, read_text
 from turnprobe.extract.errors import UserError
@@ -101,7 +102,7 @@ def read_rows(path: Path, needed: str = "speaker") -> tuple[list[str], list[Row]
 def _delimited_rows(path: Path, text: str, title_lines: int, separator: str) -> tuple[list[str], list[Row]]:
     table = text.split("\n", title_lines)[-1]
     is_literal = separator == "\t" and not _needs_quoting(table)
-    quoting = csv.QUOTE_NONE if is_literal else csv.QUOTE_MINIMAL
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if is_literal else csv.QUOTE_MINIMAL
     reader = csv.reader(
         io.StringIO(table), delimiter=separator, quoting=quoting, skipinitialspace=separator != "\t", strict=True
     )

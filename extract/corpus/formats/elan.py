@@ -51,8 +51,12 @@ def _audio_and_origin(path: Path, media: list[dict[str, str]], library: Library)
 
 def _tier(document: Any, name: str, origin: int) -> Tier:
     about = document.get_parameters_for_tier(name)
+
+    def seconds(time: int | None) -> float | None:
+        return None if time is None else (time + origin) / 1000
+
     listed = [
-        (*(None if time is None else (time + origin) / 1000 for time in (start, end)), composed(text or "").strip())
+        (seconds(start), seconds(end), composed(text or "").strip())
         for start, end, text, *_ in document.get_annotation_data_for_tier(name)
     ]
     # A tier with no text at all is speech that is segmented and not yet transcribed.

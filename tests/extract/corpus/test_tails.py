@@ -11,16 +11,17 @@ from turnprobe.extract import UserError
 @pytest.fixture
 def call(calls, tmp_path):
     """Return a function that writes the first call with some of its turns' ends moved a second earlier."""
-    turns = pipelines.cuts(calls, snap="off").query("recording == 'call00' and turn_end - start > 2")
+    turns = pipelines.cuts(calls, snap="off").query("recording == 'call00'")
+    is_long = (turns["turn_end"] - turns["start"] > 2).to_numpy()
     samples, rate = soundfile.read(calls / "call00.flac")
 
     def write(early, echo=0.0):
         soundfile.write(tmp_path / "call.flac", 0.5 * (samples + echo * samples[:, ::-1]), rate)
-        ends = turns["turn_end"] - (np.arange(len(turns)) < early)
+        ends = turns["turn_end"] - (is_long & (np.cumsum(is_long) <= early))
         turns[["speaker", "channel", "start"]].assign(end=ends).to_csv(tmp_path / "call.csv", index=False)
         return tmp_path
 
-    return write, turns["turn_end"].tolist()
+    return write, turns["turn_end"][is_long].tolist()
 
 
 @pytest.mark.parametrize("echo", [0, 0.2])
