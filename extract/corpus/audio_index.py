@@ -93,7 +93,7 @@ class Library:
         )
 
     def is_speech(self, text: str) -> bool:
-        return is_speech(text, tuple(self.settings.silence_labels)) or (self.settings.for_asr and bool(tags_in(text)))
+        return is_speech(text, self.settings.silence_labels) or (self.settings.for_asr and bool(tags_in(text)))
 
     def named(self, name: str, near: Path, source: str) -> Path | None:
         """Find the file called `name`, preferring one beside `near`."""

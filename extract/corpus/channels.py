@@ -64,7 +64,11 @@ def has_channel_per_speaker(recording: Recording) -> bool:
 
 
 def _on_channels(recording: Recording, channel_of: dict[str, int]) -> Recording:
-    return replace(recording, segments=tuple(replace(s, channel=channel_of[s.speaker]) for s in recording.segments))
+    segments = (  # `replace` would take a tenth of the time of `cuts`.
+        Segment(s.speaker, s.start, s.end, channel_of[s.speaker], s.text, s.source, s.description, s.words)
+        for s in recording.segments
+    )
+    return replace(recording, segments=tuple(segments))
 
 
 def _channel_products(recording: Recording, spoken: list[Segment]) -> Floats:

@@ -1,5 +1,6 @@
 """A call that lies in the corpus twice would count twice, and could be both fitted and reported on."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
@@ -22,7 +23,8 @@ def without_copies(recordings: list[Recording], findings: Findings) -> list[Reco
     for group in groups:
         first = min(group, key=lambda recording: (len(recording.name), recording.name))
         others = [recording for recording in group if recording.audio.paths != first.audio.paths]
-        named_after = [other for other in others if first.audio.path.stem in other.audio.path.stem]
+        own_name = re.compile(rf"(?<![^\W_]){re.escape(first.audio.path.stem)}(?![^\W_])")  # as in "call7 (1)"
+        named_after = [other for other in others if own_name.search(other.audio.path.stem)]
         # Files with nobody's voice in them, such as test tones, are often the same without being copies.
         for copy in others if others != named_after and _holds_a_voice(first) else named_after:
             copies[copy.name] = first.name

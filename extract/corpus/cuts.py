@@ -239,9 +239,7 @@ class Cutter:
                 continue
             label = recording.name if recording.is_clip else timed_label(recording.name, turn.speaker, turn.end)
             name = safe_name(label)
-            # A fixed cap would put every long turn's end at the same position.
-            longest = rng_for("kept", name).uniform(*LONGEST_KEPT_SECONDS)
-            start, end = round(max(turn.start, turn.end - longest), 3), whole_ms(turn.tail_end)
+            start, end = round(_kept_from(turn, name), 3), whole_ms(turn.tail_end)
             reason = turn.left_out
             if not reason and last in unheard:
                 reason = "ended in a segment where the VAD heard no speech"
@@ -304,6 +302,13 @@ class Cutter:
                     advance(1)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _kept_from(turn: Turn, name: str) -> float:
+    """A fixed cap would put every long turn's end at the same position."""
+    if turn.end - turn.start <= LONGEST_KEPT_SECONDS[0]:
+        return turn.start
+    return max(turn.start, turn.end - rng_for("kept", name).uniform(*LONGEST_KEPT_SECONDS))
 
 
 def _placed(recording: Recording) -> Recording:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from functools import lru_cache
 
 SILENCE_LABELS = ("sil", "sp", "pau", "silent", "ggg")  # ggg is laughter in Dutch corpora
 
@@ -18,12 +17,14 @@ _SPOKEN = re.compile(
 )
 SOUND = re.compile(r"laugh|cough|sigh|breath|noise|sniff|throat|pause|silence|music|applause|chuckl", re.IGNORECASE)
 _WITHHELD = re.compile(r"###|\[(?!.*(NOISE|AUDIO|SPEECH))[A-Z]+(_[A-Z]+)*_(\d+|NAME|NUMBER|ADDRESS|DATE)\]")
+_PLAIN_WORD = re.compile(rf"(?!{'|'.join(SILENCE_LABELS)})[^\W_]", re.IGNORECASE)
 _MOST_WORDS_FOR_A_SOUND = 3
 _PUNCTUATION = ".,?!;:-_#*+/♪"
 
 
-@lru_cache(maxsize=4096)
 def is_speech(text: str, more_silence: Collection[str] = ()) -> bool:
+    if not more_silence and _PLAIN_WORD.match(text):
+        return True
     silence = {*SILENCE_LABELS, *(label.casefold() for label in more_silence)}
     if text.strip().casefold() in silence:
         return False

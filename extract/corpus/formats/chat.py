@@ -10,6 +10,7 @@ from turnprobe.extract.corpus.text_files import composed, parsing, read_text
 from turnprobe.extract.errors import UserError
 
 _BULLET = re.compile(r"\x15[^\x15]*?(\d+)_(\d+)-?\x15")
+_ANY_MARKUP = re.compile(r"[^a-zA-Z1-9\s'.,?!-]|xxx|yyy|www")
 # In this order, they turn a main line into what was said.
 _MARKUP = [
     (re.compile(pattern), said)
@@ -58,6 +59,6 @@ def _utterance(speaker: str, line: str, source: str) -> Piece:
 
 
 def _said(written: str) -> str:
-    for markup, said in _MARKUP:
+    for markup, said in _MARKUP if _ANY_MARKUP.search(written) else ():
         written = markup.sub(said, written)
     return " ".join(written.split())

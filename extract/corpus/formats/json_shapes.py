@@ -11,7 +11,12 @@ def items_in(documents: list[Any]) -> list[Any]:
     objects = [item for document in documents for item in (document if isinstance(document, list) else [document])]
     items: list[Any] = []
     for found in objects:
-        shape = next((shape for marks, shape in _SHAPES if any(_at(found, *mark.split()) for mark in marks)), None)
+        is_plain = not isinstance(found, dict) or _FIRST_KEYS.isdisjoint(found)
+        shape = (
+            None
+            if is_plain
+            else next((shape for marks, shape in _SHAPES if any(_at(found, *mark.split()) for mark in marks)), None)
+        )
         items += shape(found) if shape else [found]
     return items
 
@@ -110,3 +115,4 @@ _SHAPES: list[tuple[tuple[str, ...], Callable[[Item], Iterator[Item]]]] = [
     (("results alternatives words", "response results alternatives words"), _google),
     (("annotations result value", "label labels", "labels labels"), _label_studio),
 ]
+_FIRST_KEYS = {mark.split()[0] for marks, _ in _SHAPES for mark in marks}

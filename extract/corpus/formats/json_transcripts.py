@@ -1,5 +1,6 @@
 """Transcripts as JSON: words or utterances with times and speakers, flat or one inside the other."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -18,8 +19,9 @@ from turnprobe.extract.corpus.text_files import names_in, parse_channel, parse_s
 from turnprobe.extract.errors import UserError
 
 _LISTS = ("segments", "utterances", "words", "word_segments", "items", "Items")
-_OTHER_TYPES = ("spacing", "punct", "event", "noise", "silence", "pause", "music", "sound")
+_NO_WORD = re.compile("spacing|punct|event|noise|silence|pause|music|sound", re.IGNORECASE)
 _USUAL_WORD_SECONDS, _LONGEST_WORD_SECONDS = 1.0, 20
+_PLAIN = (str, int, float)
 _MOSTLY = 0.9
 
 
@@ -28,9 +30,9 @@ def read_json_transcript(path: Path, library: Library) -> list[Annotation]:
     documents = [document for _, document in read_json(path)]
     by_recording: dict[str, list[Piece]] = defaultdict(list)
     with parsing(path, "a transcript"):
-        for number, (item, around) in enumerate(_utterances(items_in(documents), {}), start=1):
-            if piece := _piece(item, around, f"{path}, item {number}"):
-                by_recording[str((around | _fields(item)).get("recording", ""))].append(piece)
+        for number, (fields, inner) in enumerate(_utterances(items_in(documents), {}), start=1):
+            if piece := _piece(fields, inner, f"{path}, item {number}"):
+                by_recording[str(fields.get("recording", ""))].append(piece)
     every = [part for pieces in by_recording.values() for piece in pieces for part in (piece, *piece.parts)]
     if not any(part.span for part in every):
         return []
@@ -55,37 +57,40 @@ def _audio_names(written: str) -> tuple[str, ...]:
     return tuple(filter(None, (name, Path(name).stem, name[9:] if name[8:9] == "-" else "")))
 
 
-def _utterances(items: list[Any], around: Item, depth: int = 0) -> Iterator[tuple[Item, Item]]:
-    """Yield the outermost objects that have times, and the untimed words among them, with what those around say."""
+def _utterances(items: list[Any], around: Item, depth: int = 0) -> Iterator[tuple[Item, list[Any]]]:
+    """Yield the fields and the words of the outermost objects that have times, and of the untimed ones among them."""
     for item in (item for item in items if isinstance(item, dict) and depth < len(_LISTS)):
         fields, inner = _fields(item), _inner(item)
         is_timed = "start" in fields and ("end" in fields or ("duration" in fields and "speaker" in fields))
         if inner and not (is_timed and not any(map(_inner, inner))):
             yield from _utterances(inner, around | _inherited(fields), depth + 1)
         elif is_timed or "text" in fields:
-            yield item, around
+            yield around | fields, inner
 
 
 def _inner(item: Any) -> list[Any]:
-    lists = (item.get(key) for key in _LISTS) if isinstance(item, dict) else ()
-    return next((inner for inner in lists if isinstance(inner, list) and inner and isinstance(inner[0], dict)), [])
+    for key in _LISTS if isinstance(item, dict) else ():
+        if isinstance(inner := item.get(key), list) and inner and isinstance(inner[0], dict):
+            return inner
+    return []
 
 
 def _inherited(fields: Item) -> Item:
     return {key: fields[key] for key in ("speaker", "channel", "recording") if key in fields}
 
 
-def _piece(item: Item, around: Item, source: str) -> Piece | None:
-    fields, kind = around | _fields(item), str(item.get("type", item.get("Type", "word"))).lower()
-    if any(other in kind for other in _OTHER_TYPES):
+def _piece(fields: Item, inner: list[Any], source: str) -> Piece | None:
+    if "type" in fields and _NO_WORD.search(str(fields["type"])):
         return None
     channel = parse_channel(str(fields.get("channel", "")), 0, source)
     speaker = clean_name(str(fields.get("speaker", fields.get("channel", "")))) or None
     text = str(fields.get("text", "…")).strip()
     piece = Piece(text, source, _span(fields, source), speaker, channel)
-    piece.is_word = "word" in item
-    words = (_piece(word, _inherited(fields), source) for word in _inner(item) if isinstance(word, dict))
-    piece.parts = [word for word in words if word and word.text]
+    piece.is_word = "word" in fields
+    if inner:
+        around = _inherited(fields)
+        words = (_piece(around | _fields(word), [], source) for word in inner if isinstance(word, dict))
+        piece.parts = [word for word in words if word and word.text]
     for word in piece.parts:
         word.is_word = word.text != "…" and len(word.text.split()) == 1
     return piece if text or piece.parts else None
@@ -100,7 +105,7 @@ def _span(fields: Item, source: str) -> Span | None:
 
 
 def _fields(item: Item) -> Item:
-    columns, unit = _columns(tuple(key for key, value in item.items() if isinstance(value, str | int | float)))
+    columns, unit = _columns(tuple([key for key, value in item.items() if isinstance(value, _PLAIN)]))
     return {ours: item[key] for ours, key in columns.items()} | {"unit": unit}
 
 
@@ -110,6 +115,7 @@ def _columns(keys: tuple[str, ...]) -> tuple[dict[str, str], float]:
     columns = our_columns(list(keys))
     if recording := columns.get("audio") or session_column(keys):
         columns["recording"] = recording
+    columns |= {key.lower(): key for key in keys if key in ("type", "Type", "word")}
     return columns, seconds_per_unit(columns.get("start", ""))
 
 

@@ -34,20 +34,21 @@ def annotation_of(path: Path, names: tuple[str, ...], pieces: list[Piece], libra
     if any(piece.is_word for piece in pieces):
         pieces = [Piece("", pieces[0].source, parts=pieces)]
     for whole in pieces:
-        whole.parts = [part for part in whole.parts or [replace(whole)] if library.is_speech(part.text or "…")]
-        _place(whole)
+        parts = whole.parts or [Piece(whole.text, whole.source, whole.span, whole.speaker, whole.channel)]
+        whole.parts = [part for part in parts if library.is_speech(part.text or "…")]
+        if not all(part.span for part in whole.parts):
+            _place(whole)
     in_order = [part for whole in pieces for part in whole.parts]
     _attribute(in_order)
-    for whole in pieces:
-        known = [part.speaker for part in whole.parts if part.speaker is not None]
-        if len(set(known)) == 1 and whole.span:
+    for whole in (whole for whole in pieces if whole.span and whole.parts[1:]):
+        if len(known := {part.speaker for part in whole.parts} - {None}) == 1:
             for part in whole.parts:
-                part.speaker = known[0]
+                (part.speaker,) = known
 
     if library.settings.for_asr:
         segments = [utterance for whole in pieces for utterance in _utterances(whole, library)]
     else:
-        segments = join_touching(segment for whole in pieces for segment in _segments(whole.parts))
+        segments = join_touching(_segments(in_order))
     return Annotation(path, names, segments, tuple(_unknown(in_order)))
 
 
