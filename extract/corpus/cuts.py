@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
 from operator import attrgetter
 from statistics import median
 from typing import Literal, TypeVar
@@ -22,16 +21,15 @@ from turnprobe.extract.corpus.model import CUT_COLUMNS, Corpus, Cut, Findings, R
 from turnprobe.extract.corpus.naming import safe_name, spread, timed_label, whole_ms
 from turnprobe.extract.corpus.partition import SPLIT, complete_splits, parse_split
 from turnprobe.extract.corpus.rows import plain_name
-from turnprobe.extract.corpus.spans import gaps_in
 from turnprobe.extract.corpus.speaker_scope import Scope, local_names
 from turnprobe.extract.corpus.speakers import Speakers
-from turnprobe.extract.corpus.turns import Turn, TurnRules, build_turns
+from turnprobe.extract.corpus.turns import BESIDE_THE_UNKNOWN, Turn, TurnRules, build_turns
 from turnprobe.extract.corpus.unannotated import find_segments
 from turnprobe.extract.corpus.utterances import utterances
+from turnprobe.extract.corpus.whole_turns import speech_of_clip, with_pauses, without_end
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import frame_at, rng_for
 from turnprobe.extract.parallel import Progress, no_progress
-from turnprobe.extract.vad import speech_spans
 
 Snap = Literal["auto", "on", "off"]
 Result = TypeVar("Result")
@@ -195,20 +193,20 @@ class Cutter:
         cuts: list[Cut] = []
         while waiting and (wanted := (self.settings.limit or len(clips)) - len(cuts)):
             batch, waiting = waiting[:wanted], waiting[wanted:]
-            for clip, segments in self._each(_speech_of_clip, batch, "finding speech"):
+            for clip, segments in self._each(speech_of_clip, batch, "finding speech"):
                 self._heard[clip.name] = replace(clip, segments=tuple(segments))
                 end = min(clip.audio.duration, clip.silences[-1][1] if clip.silences else math.inf)
                 turns = build_turns(segments, end, self.settings.rules, whole=True)
                 self.findings.left_out["held no speech"] += not turns
                 found = self._cuts_of(clip, turns, set())
-                cuts += map(_without_end, found) if clip.is_incomplete else found
+                cuts += map(without_end, found) if clip.is_incomplete else found
         return cuts
 
     def _listed_cuts(self, recordings: list[Recording], decode: bool) -> list[Cut]:
         """Take cuts as they stand. Their listing has no pauses, so extraction finds those with the VAD."""
         cuts: dict[str, Cut] = {}
         for recording, listed in self._each(
-            _with_pauses if decode else attrgetter("given"), recordings, "finding pauses"
+            with_pauses if decode else attrgetter("given"), recordings, "finding pauses"
         ):
             turns = (Segment(cut.speaker, cut.start, cut.turn_end, cut.channel, cut.text) for cut in listed)
             self._heard[recording.name] = replace(recording, segments=tuple(turns))
@@ -244,7 +242,7 @@ class Cutter:
             if not reason and last in unheard:
                 reason = "ended in a segment where the VAD heard no speech"
             if not reason and any(first < turn.settled and start < final for first, final in recording.unknown):
-                reason = "lay beside speech of unknown time or speaker, or a stretch that is not annotated"
+                reason = BESIDE_THE_UNKNOWN
             if not reason and frame_at(end - start) < 1:
                 reason = "lasted less than a frame"
             if reason:
@@ -313,30 +311,6 @@ def _kept_from(turn: Turn, name: str) -> float:
 
 def _placed(recording: Recording) -> Recording:
     return recording if recording.given else find_segments(recording) if recording.sides else assign_channels(recording)
-
-
-def _with_pauses(recording: Recording) -> list[Cut]:
-    cuts = []
-    for cut in recording.given:
-        spans = speech_spans(recording.audio.read(cut.start, cut.end)[:, cut.channel], recording.audio.rate)
-        gaps = ((cut.start + before[1], cut.start + after[0]) for before, after in pairwise(spans))
-        cuts.append(replace(cut, pauses=tuple(gap for gap in gaps if gap[0] < gap[1] < cut.turn_end)))
-    return cuts
-
-
-def _speech_of_clip(clip: Recording) -> list[Segment]:
-    (whole,) = clip.segments
-    if clip.silences:
-        spans = list(gaps_in(clip.silences, 0, clip.silences[-1][0]))
-    else:
-        spans = speech_spans(clip.audio.read()[:, whole.channel], clip.audio.rate)
-    wordless = replace(whole, text="", words=())
-    return [replace(whole if end == spans[-1][1] else wordless, start=start, end=end) for start, end in spans]
-
-
-def _without_end(cut: Cut) -> Cut:
-    """What follows an incomplete turn's speech is one more of its pauses."""
-    return replace(cut, turn_end=math.nan, pauses=(*cut.pauses, (cut.turn_end, cut.end)))
 
 
 def _by_recording(cuts: list[Cut]) -> dict[str, list[Cut]]:

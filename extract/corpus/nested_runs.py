@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from turnprobe.extract.cache.layout import CACHE_FOLDER
+from turnprobe.extract.cache.layout import CACHE_FOLDER, CUTS_FILE, PAUSES_FILE, SEGMENTS_FILE, WORDS_FILE
 
 _WRITTEN_ENTRIES = frozenset({
     CACHE_FOLDER, "audit", "parts", "results", "models", "spliced",
     "manifest.json", "detector.json", "written.json", "metadata.parquet",
+    CUTS_FILE, PAUSES_FILE, SEGMENTS_FILE, WORDS_FILE, "predictions.parquet", "hypotheses.parquet", "events.parquet",
 })  # fmt: skip
 
 

@@ -31,8 +31,12 @@ def _is_side(name: str) -> bool:
 def conversation_and_side(path: Path) -> tuple[Path, str]:
     """Return the call that a file would be one side of, as a path with no suffix, and that side."""
     folder, (prefix, suffix) = path.parent.name, split_name(path.stem)
-    if _is_side(folder) and not _GROUPS.fullmatch(folder) and (suffix == folder or not _is_side(suffix)):
-        return path.parent.parent / (prefix if suffix == folder else path.stem), folder
+    if _is_side(folder) and not _GROUPS.fullmatch(folder):
+        beside = (other for other in path.absolute().parent.parent.iterdir() if other.name != folder)
+        for other in (other for other in beside if _is_side(other.name)):
+            stem = path.stem.removesuffix(folder) + other.name if suffix == folder else path.stem
+            if (other / f"{stem}{path.suffix}").is_file():
+                return path.parent.parent / (prefix if suffix == folder else path.stem), folder
     return path.parent / prefix, suffix
 
 
@@ -46,7 +50,8 @@ def are_sides(suffixes: Sequence[str], files: Sequence[Audio]) -> bool:
         return False
     shortest, longest = min(file.duration for file in files), max(file.duration for file in files)
     if all(ROLE_NAME.fullmatch(suffix) for suffix in suffixes):
-        return shortest > longest / 2
+        # In a folder each, a teacher's and a student's reading of one sentence would be that alike too.
+        return shortest > longest * (0.5 if files[0].path.parent == files[1].path.parent else 0.95)
     slack = 0.02 * longest if all(map(_SIDE_LETTER.fullmatch, suffixes)) else 0.1
     is_numbered = any(re.search(r"\d\d$", suffix) and suffix.isdecimal() for suffix in suffixes)
     return longest - shortest <= slack and shortest >= _SHORTEST_UNLABELLED_SECONDS and not is_numbered

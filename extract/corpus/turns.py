@@ -13,6 +13,7 @@ from turnprobe.extract.frames import FRAME_RATE
 
 LAPSED = "came before a lapse"
 OVERLAPPED = "ended under someone else's speech"
+BESIDE_THE_UNKNOWN = "lay beside speech of unknown time or speaker, or a stretch that is not annotated"
 UNFINISHED = "ran into the end of the recording or its region"
 
 # Words annotated one by one are judged together, or each would pass for a backchannel.
