@@ -35,6 +35,12 @@ def verdict(gains: pd.DataFrame) -> str:
     return "inconclusive"
 
 
+def is_outdone(mlp: pd.DataFrame, logistic: pd.DataFrame) -> bool:
+    """An MLP that does worse with the timing than the logistic detector without it has only been easier to train."""
+    without_timing = logistic.at["alone", "value"] - max(logistic.at["gain_shifted", "value"], 0)
+    return bool(mlp.at["joint", "value"] > without_timing)
+
+
 def deciding_detector(found: Mapping[str, str]) -> str:
     """An effect needs one detector to find it, and `redundant` needs all. Of equals, the logistic one is named."""
     order = ("helps", "shortcut", "inconclusive", "redundant")
@@ -78,6 +84,8 @@ def verdict_table(bits: pd.DataFrame, speakers: int, units: int) -> pd.DataFrame
     for keys, layer in bits.groupby(VERDICT_KEYS, sort=False):
         gains = {detector: of_detector.set_index("quantity") for detector, of_detector in layer.groupby("detector")}
         found = {detector: verdict(by_quantity) for detector, by_quantity in gains.items()}
+        if found.get("mlp") == "helps" and "logistic" in gains and is_outdone(gains["mlp"], gains["logistic"]):
+            found["mlp"] = "inconclusive"
         outcome = found[decider := deciding_detector(found)]
         needed = speakers_to_settle([*gains.values()], speakers) if outcome == "inconclusive" else None
         p = min(_p_of_timing(gains[name], units) if found[name] == "helps" else 1.0 for name in found)

@@ -24,6 +24,8 @@ SPEAKERS = (12, 40, 200)
 # What is added to each corpus of a cell, in turn: as many with timing as without.
 _UNTIMED = (*WITHOUT_TIMING, "noise", "noise")
 _ROTA = [kinds for pair in zip(CUES * 2, _UNTIMED, strict=True) for kinds in pair]
+# A copy of one layer does tell something to a noisier one.
+_NEW_TO_NO_LAYER = [kinds for kinds in WITHOUT_TIMING if "copy" not in kinds]
 _SOURCES = ("probes", "analysis", "pipelines/study", "tests/support", "benchmarks")
 _TABLE = "table"
 
@@ -41,7 +43,9 @@ def cases(corpora: int, truths: dict[str, Truth]) -> Iterator[tuple[str, Case, i
         if number % 4 == 0:
             untimed = WITHOUT_TIMING[number // 4 % len(WITHOUT_TIMING)]
             further = {
-                "No timing, 13 layers, sampled": Case(untimed, 40, sampled=True, layers=13),
+                "No timing, 13 layers, sampled": Case(
+                    _NEW_TO_NO_LAYER[number // 4 % len(_NEW_TO_NO_LAYER)], 40, sampled=True, layers=13
+                ),
                 "No timing, `paper` protocol": Case(untimed, 40, protocol="paper"),
                 "A cue to each cut's length": Case("cut", 200),
                 "A non-linear function of the layer": Case("function", 200),
@@ -69,7 +73,7 @@ def rates(trials: pd.DataFrame) -> dict[str, str]:
         return f"{(trials['verdict'][among] == verdict).sum()}/{among.sum()}"
 
     def covered(quantity: str) -> str:
-        return f"{trials[f'{quantity}, logistic'][timed].sum()}/{timed.sum()}"
+        return f"{trials[f'{quantity}, logistic'][timed].astype(bool).sum()}/{timed.sum()}"
 
     return {
         "False `helps`": share("helps", ~timed),
