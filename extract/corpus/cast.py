@@ -12,7 +12,7 @@ from turnprobe.extract.corpus.spans import joined_spans, length_of, shared_lengt
 from turnprobe.extract.errors import RecordingError, UserError
 
 _NO_SPEECH = re.compile(r"(background.?)?noise|music|silence|laughter|applause|no(n|t)?.?speech", re.IGNORECASE)
-_NOBODY_IN_PARTICULAR = re.compile(r"overlap(ping)?|cross.?talk", re.IGNORECASE)
+_NOBODY_IN_PARTICULAR = re.compile(r"overlap(ping)?|cross.?talk|un(known|identified)(.speaker)?", re.IGNORECASE)
 _COVERED, _FILLED, _FEWEST_COVERED = 0.8, 0.5, 3
 
 
@@ -25,6 +25,8 @@ def with_people_only(recording: Recording, silence_labels: Collection[str], find
     silence = {label.casefold() for label in silence_labels}
     sounds = {name for name in names.values() if _NO_SPEECH.fullmatch(name.strip("[]<>")) or name.casefold() in silence}
     crowds = set(filter(_NOBODY_IN_PARTICULAR.fullmatch, names.values()))
+    if len(set(names.values()) - sounds - crowds) < 2:  # Then "unknown" is the other side of the call.
+        crowds = set()
     if recording.is_clip or recording.given:
         sounds = crowds = set()
     if not (sounds or crowds) and all(written == name for written, name in names.items()):

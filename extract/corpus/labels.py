@@ -16,6 +16,8 @@ _SPOKEN = re.compile(
     re.IGNORECASE,
 )
 SOUND = re.compile(r"laugh|cough|sigh|breath|noise|sniff|throat|pause|silence|music|applause|chuckl", re.IGNORECASE)
+# What a file's own `type` of an item may say.
+NO_WORD = re.compile("spacing|punct|audio.?event|^event$|noise|silence|^pause$|music|sound|non-?lex", re.IGNORECASE)
 _WITHHELD = re.compile(r"###|\[(?!.*(NOISE|AUDIO|SPEECH))[A-Z]+(_[A-Z]+)*_(\d+|NAME|NUMBER|ADDRESS|DATE)\]")
 _PLAIN_WORD = re.compile(rf"(?!{'|'.join(SILENCE_LABELS)})[^\W_]", re.IGNORECASE)
 _MOST_WORDS_FOR_A_SOUND = 3

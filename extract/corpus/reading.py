@@ -71,6 +71,7 @@ _FORMATS = (
     _told_by_content("SRT", (".srt",), captions.read_captions),
     _told_by_content("Audacity labels", (".txt",), captions.read_labels),
     _Format("parquet", (".parquet",), turn_sets.read_turn_sets, turn_sets.is_turn_set),
+    _Format("table", (*TABLE_SUFFIXES, ".json"), table.read_tables_without_speakers, table.is_table_without_speakers),
 )
 
 
@@ -127,6 +128,10 @@ def _read(path: Path, library: Library) -> Corpus:
     if is_audio:
         files = [file for file in path.parent.iterdir() if file.name.startswith(f"{path.stem}.") and file.is_file()]
     try:
+        if path.is_file() and path.suffix.lower() in (".csv", ".tsv"):
+            raise UserError(
+                f"{path} has no header with the columns audio and speaker. Add one: audio, speaker, start, end."
+            )
         if library.settings.annotations or not library.audio_files or (path.is_file() and not is_audio):
             raise UserError(f"{path} holds no annotation that turnprobe can read. {_EXPECTED}")
         corpus = read_unannotated_corpus(library)
@@ -139,7 +144,7 @@ def _read(path: Path, library: Library) -> Corpus:
 
 def _holds(format_: _Format, file: Path, was_given: bool, library: Library) -> bool:
     """A file that cannot be read stops the run only if it was given, or is named after some audio."""
-    if format_.holds_annotation is None or (was_given and file.name.lower().endswith((".csv", ".tsv"))):
+    if format_.holds_annotation is None:
         return True
     is_related = was_given or any(map(library.has_audio_for, names_in(file)))
     try:

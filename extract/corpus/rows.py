@@ -63,18 +63,20 @@ def seconds_per_unit(heading: str) -> float:
     return 0.001 if (unit := _UNIT.search(plain_name(heading))) and (unit["milli"] or unit["millis"]) else 1.0
 
 
-def headings_of(path: Path) -> list[str]:
-    """Return those of a table with a speaker column, from the start of the file alone. Any other file has none."""
+def headings_of(path: Path, needed: str = "speaker") -> list[str]:
+    """Return those of a table with the `needed` column, from the start of the file alone. Others have none."""
     lines = first_lines(path)
+    if "\0" in lines[0]:  # UTF-16, which hides the header
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     if not is_json_lines(path):
-        header = None if ".json" in path.name.lower() else _header_in(lines)
+        header = None if ".json" in path.name.lower() else _header_in(lines, needed)
         return lines[header[0]].split(header[1]) if header else []
     keys = (key for line in lines[:_HEADER_WITHIN_LINES] for key in _JSON_KEY.findall(_JSON_LIST.sub("", line)))
     headings = list(dict.fromkeys(keys))
-    return headings if "speaker" in our_columns(headings) else []
+    return headings if needed in our_columns(headings) else []
 
 
-def _header_in(lines: list[str], needed: str = "speaker") -> tuple[int, str] | None:
+def _header_in(lines: list[str], needed: str) -> tuple[int, str] | None:
     """Return the number of title lines, and the separator."""
     for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for separator in (mark for mark in _SEPARATORS if mark in line):

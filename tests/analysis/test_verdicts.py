@@ -13,6 +13,9 @@ def curve(layer="0", **by_detector):
         for detector, gains in by_detector.items()
         for name, (value, half) in zip(("gain", "gain_shifted", "gain_corrected"), gains, strict=True)
     ]
+    for detector, ((gain, _), *_) in by_detector.items():
+        rows += [{"detector": detector, "quantity": "alone", "value": 0.5}]
+        rows += [{"detector": detector, "quantity": "joint", "value": 0.5 - gain}]
     return pd.DataFrame(rows).assign(**dict.fromkeys(VERDICT_KEYS, "x") | {"layer": layer})
 
 
@@ -22,6 +25,8 @@ def decide(**by_detector):
 
 HELPS = [(0.02, 0.005), (0.01, 0.005), (0.01, 0.005)]
 SHORTCUT = [(0.02, 0.005), (0.02, 0.005), (0, 0.002)]
+MORE_TIMING = [(0.03, 0.005), (0.02, 0.005), (0.01, 0.005)]
+LARGE_SHORTCUT = [(0.05, 0.005), (0.05, 0.005), (0, 0.002)]
 PERHAPS_TIMING = [(0.02, 0.005), (0.014, 0.005), (0.006, 0.007)]
 A_SLIVER_OF_TIMING = [(0.2, 0.02), (0.197, 0.02), (0.003, 0.002)]
 REDUNDANT = [(0.001, 0.0005), (0, 0.001), (0.001, 0.0005)]
@@ -38,7 +43,8 @@ UNSURE = [(0.01, 0.02), (0, 0.02), (0.01, 0.02)]
         (A_SLIVER_OF_TIMING, SHORTCUT, ("shortcut", "logistic")),
         (PERHAPS_TIMING, PERHAPS_TIMING, ("inconclusive", "logistic")),
         (UNSURE, REDUNDANT, ("inconclusive", "logistic")),
-        (SHORTCUT, HELPS, ("helps", "mlp")),
+        (SHORTCUT, MORE_TIMING, ("helps", "mlp")),
+        (LARGE_SHORTCUT, HELPS, ("shortcut", "logistic")),
         (REDUNDANT, SHORTCUT, ("shortcut", "mlp")),
     ],
 )

@@ -62,7 +62,7 @@ def read_labels(path: Path, library: Library) -> list[Annotation]:
         if end != start and library.is_speech(fields[3] or "…"):
             labels.append(Piece(fields[3] or "", source, (start, end)))
     counts = Counter(label.text for label in labels)
-    are_names = 1 < len(counts) <= len(labels) / 2 or all(map(is_label, counts))
+    are_names = 1 < len(counts) <= (len(labels) + 1) / 2 or all(map(is_label, counts))
     if are_names and not names_a_side(path) and not any(map(_LEADING_NAME.match, counts)):
         labels = [Piece("", label.source, label.span, clean_name(label.text) or None) for label in labels]
         return _annotations(path, labels, library)

@@ -1,6 +1,5 @@
 """Transcripts as JSON: words or utterances with times and speakers, flat or one inside the other."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -11,15 +10,14 @@ from typing import Any
 from turnprobe.extract.corpus.audio_index import Annotation, Library
 from turnprobe.extract.corpus.formats.json_shapes import Item, items_in
 from turnprobe.extract.corpus.formats.spoken import Piece, annotation_of
+from turnprobe.extract.corpus.labels import NO_WORD
 from turnprobe.extract.corpus.names import clean_name
 from turnprobe.extract.corpus.rows import our_columns, seconds_per_unit, session_column
 from turnprobe.extract.corpus.sides import names_a_side
 from turnprobe.extract.corpus.spans import Span
 from turnprobe.extract.corpus.text_files import names_in, parse_channel, parse_seconds, parsing, read_json
-from turnprobe.extract.errors import UserError
 
 _LISTS = ("segments", "utterances", "words", "word_segments", "items", "Items")
-_NO_WORD = re.compile("spacing|punct|event|noise|silence|pause|music|sound", re.IGNORECASE)
 _USUAL_WORD_SECONDS, _LONGEST_WORD_SECONDS = 1.0, 20
 _PLAIN = (str, int, float)
 _MOSTLY = 0.9
@@ -36,7 +34,10 @@ def read_json_transcript(path: Path, library: Library) -> list[Annotation]:
     every = [part for pieces in by_recording.values() for piece in pieces for part in (piece, *piece.parts)]
     if not any(part.span for part in every):
         return []
-    _name_speakers(path, every)
+    if not any(part.speaker for part in every) and not names_a_side(path):
+        library.faults[path] = f"{path} does not say who speaks. Give each word or segment a speaker or a channel."
+        return []
+    _name_speakers(every)
     if _are_milliseconds(every):
         library.findings.decide(
             "The JSON's times are whole numbers too large for seconds, and are read as milliseconds."
@@ -80,7 +81,7 @@ def _inherited(fields: Item) -> Item:
 
 
 def _piece(fields: Item, inner: list[Any], source: str) -> Piece | None:
-    if "type" in fields and _NO_WORD.search(str(fields["type"])):
+    if "type" in fields and NO_WORD.search(str(fields["type"])):
         return None
     channel = parse_channel(str(fields.get("channel", "")), 0, source)
     speaker = clean_name(str(fields.get("speaker", fields.get("channel", "")))) or None
@@ -119,10 +120,8 @@ def _columns(keys: tuple[str, ...]) -> tuple[dict[str, str], float]:
     return columns, seconds_per_unit(columns.get("start", ""))
 
 
-def _name_speakers(path: Path, parts: list[Piece]) -> None:
+def _name_speakers(parts: list[Piece]) -> None:
     voices = {(part.speaker, part.channel) for part in parts if part.speaker}
-    if not voices and not names_a_side(path):
-        raise UserError(f"{path} does not say who speaks. Give each word or segment a speaker or a channel.")
     # Recognisers count each channel's speakers afresh.
     placed = {voice for voice in voices if voice[1] is not None}
     restarts = len({speaker for speaker, _ in placed}) < len(placed)

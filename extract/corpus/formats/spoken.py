@@ -14,7 +14,7 @@ from turnprobe.extract.corpus.model import Segment
 from turnprobe.extract.corpus.spans import Span, somewhere_between
 from turnprobe.extract.corpus.words import as_word, join_touching, joined, utterances_of
 
-_SHORTEST_WORD_SECONDS = 0.03
+_SHORTEST_WORD_SECONDS, _LONGEST_WORD_SECONDS = 0.1, 4.0
 
 
 @dataclass
@@ -60,7 +60,9 @@ def _place(whole: Piece) -> None:
         start = before.span[1] if before and before.span else edges[0]
         end = after.span[0] if after and after.span else edges[1]
         voices = {part.speaker for part in (before, *parts[first:last], after) if part} - {None}
-        if (step := (end - start) / (last - first)) >= _SHORTEST_WORD_SECONDS and len(voices) <= 1:
+        # At an utterance's edge, too little room means that the edge itself leaves these words out.
+        least, step = 0 if before and after else _SHORTEST_WORD_SECONDS, (end - start) / (last - first)
+        if least <= step <= _LONGEST_WORD_SECONDS and len(voices) <= 1:
             for number, part in enumerate(parts[first:last]):
                 part.span = round(start + number * step, 6), round(start + (number + 1) * step, 6)
 

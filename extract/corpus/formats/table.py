@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.corpus.audio_index import Annotation, Library, recording_names
 from turnprobe.extract.corpus.descriptions import column_names, description_of, note_unused_person
 from turnprobe.extract.corpus.formats.turn_files import TURN_END, from_table
+from turnprobe.extract.corpus.labels import NO_WORD
 from turnprobe.extract.corpus.model import Corpus, Recording, Segment, annotated_recording, clip_recording
 from turnprobe.extract.corpus.names import clean_name
 from turnprobe.extract.corpus.partition import SPLIT, parse_split, split_named
@@ -44,6 +45,32 @@ def read_tables(paths: list[Path], library: Library) -> Corpus:
                 f"{path} has no header with the columns audio and speaker. Add one: audio, speaker, start, end."
             )
         tables[path] = table
+    return _corpus_of(tables, library)
+
+
+def is_table_without_speakers(path: Path, library: Library) -> bool:
+    """A Hugging Face audiofolder, or a NeMo manifest, may list just its clips and their text."""
+    columns = our_columns(headings_of(path, "audio"))
+    return columns.get("audio") in ("file_name", "audio_filepath") and "text" in columns and "start" not in columns
+
+
+def read_tables_without_speakers(paths: list[Path], library: Library) -> Corpus:
+    """Clips in several folders take their speaker from their folder. Others each stand for one."""
+    tables, lacks_speakers = {}, False
+    for path in paths:
+        headings, rows = read_rows(path, "audio") or ([], [])
+        files = [PureWindowsPath(row[our_columns(headings)["audio"]]) for row in rows]
+        is_by_folder = len({file.parent for file in files}) > 1
+        part = f"{_split_of(path) or path.stem}/" if paths[1:] else ""
+        names = [file.parent.name if is_by_folder else part + file.stem for file in files]
+        tables[path] = [*headings, "speaker"], [row | {"speaker": name} for row, name in zip(rows, names, strict=True)]
+        lacks_speakers |= not is_by_folder
+        meaning = "each clip takes the name of its folder" if is_by_folder else "each recording stands for one"
+        library.findings.decide(f"The table names no speakers, so {meaning}.")
+    return replace(_corpus_of(tables, library), lacks_speakers=lacks_speakers)
+
+
+def _corpus_of(tables: dict[Path, tuple[list[str], list[Row]]], library: Library) -> Corpus:
     listing_audio = [path for path, (headings, _) in tables.items() if "audio" in our_columns(headings)]
     if not listing_audio:
         annotations = [found for path, table in tables.items() for found in _annotations(path, *table, library)]
@@ -112,7 +139,7 @@ def _segments(headings: list[str], rows: list[Row], key: str | None, library: Li
     units = {name: seconds_per_unit(columns[name]) for name in _TIMES if name in columns}
     others = column_names(heading for heading in headings if heading not in columns.values())
     note_unused_person(others, library.findings)
-    found = defaultdict(list)
+    found, kind = defaultdict(list), next((heading for heading in headings if plain_name(heading) == "type"), None)
     for row in rows:
         cells, source = {ours: row[heading] for ours, heading in columns.items()}, row[SOURCE]
         if not cells.get("audio", "any") or not clean_name(cells["speaker"]):
@@ -124,7 +151,8 @@ def _segments(headings: list[str], rows: list[Row], key: str | None, library: Li
             raise UserError(f"{source}: give both start and end, or neither for a clip.")
         else:
             span = 0.0, _WHOLE_FILE
-        if not (text := cells.get("text", "")) or span[1] == _WHOLE_FILE or library.is_speech(text):
+        text, is_sound = cells.get("text", ""), kind and NO_WORD.fullmatch(row[kind])
+        if span[1] == _WHOLE_FILE or (not is_sound and (not text or library.is_speech(text))):
             channel = parse_channel(cells.get("channel", ""), 0, source)
             segment = Segment(cells["speaker"], *span, channel, text, source, description_of(row, others))
             found[row[key] if key else ""].append(segment)

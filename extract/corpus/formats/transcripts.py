@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from turnprobe.extract.corpus.audio_index import Annotation, Library, annotations_of
+from turnprobe.extract.corpus.labels import NO_WORD
 from turnprobe.extract.corpus.model import Corpus, Segment
 from turnprobe.extract.corpus.tags import tags_in
 from turnprobe.extract.corpus.text_files import first_channel, numbered_lines, parse_channel, parse_seconds
@@ -65,9 +66,9 @@ def read_ctm(paths: list[Path], library: Library) -> Corpus:
     for path in paths:
         rows = _fields(path, 5, "recording channel start duration word")
         first, words = first_channel(fields[1] for _, fields in rows), defaultdict(list)
-        for source, (recording, channel, start, duration, word, _) in rows:
+        for source, (recording, channel, start, duration, word, rest) in rows:
             begin, number = parse_seconds(start, source), parse_channel(channel, first, source)
-            if library.is_speech(word):
+            if library.is_speech(word) and not NO_WORD.search(rest):
                 end = round(begin + parse_seconds(duration, source), 6)
                 words[recording].append(as_word(Segment(channel, begin, end, number, word, source)))
         annotations += annotations_of(path, {recording: join(spoken) for recording, spoken in words.items()})

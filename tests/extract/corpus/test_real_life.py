@@ -317,3 +317,19 @@ def test_textgrids_as_aligners_write_them(corpus, intervals, encoding):
 def test_very_short_turns_are_told_why_they_cannot_be_probed(corpus, capsys):
     column(corpus({"call7.csv": "speaker,start,end\n" + "".join(f"{n},{a},{a + 0.4}\n" for n, _, a, _ in TURNS)}))
     assert "4 of 4 turns last 0.6 s or less" in capsys.readouterr().err
+
+
+def test_clips_of_a_table_without_speakers_each_stand_for_one(corpus, capsys):
+    folder = corpus({"metadata.csv": "file_name,transcription\na.wav,hi\nb.wav,so\n"}, ("a", "b"))
+    assert column(folder, "speaker", task="asr") == ["a", "b"]
+    assert "each recording stands for one" in capsys.readouterr().err
+
+
+def test_an_items_own_type_may_say_that_it_is_no_word(corpus):
+    typed = TABLE.replace("text\n", "text,type\n").replace("there\n", "there,word\n") + "ann,3,3.5,door,noise\n"
+    assert column(corpus({"call7.csv": typed})) == ENDS
+
+
+def test_a_transcript_that_names_nobody_is_named_with_that_reason(corpus):
+    with pytest.raises(UserError, match=r"call7\.json does not say who speaks"):
+        column(corpus({"call7.json": {"segments": [{"start": 1, "end": 2, "text": "hi"}]}}))
