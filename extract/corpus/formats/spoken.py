@@ -14,7 +14,7 @@ from turnprobe.extract.corpus.model import Segment
 from turnprobe.extract.corpus.spans import Span, somewhere_between
 from turnprobe.extract.corpus.words import as_word, join_touching, joined, utterances_of
 
-_SHORTEST_WORD_SECONDS, _LONGEST_WORD_SECONDS = 0.1, 4.0
+_SHORTEST_WORD_SECONDS, _LONGEST_WORD_SECONDS = 0.08, 4.0
 
 
 @dataclass
