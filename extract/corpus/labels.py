@@ -6,7 +6,8 @@ from collections.abc import Collection
 SILENCE_LABELS = ("sil", "sp", "pau", "silent", "ggg")  # ggg is laughter in Dutch corpora
 
 _MARK = re.compile(
-    r"\(\([^()]*\)\)|\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}|\([^()]*\)|\uff08.*?\uff09|【.*?】|\*[^*]+\*|&=\S+"
+    r"\(\([^()]*\)\)|\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}|\([^()]*\)|\uff08.*?\uff09|【.*?】|"
+    r"(?<!\*)\*\w+( \w+)?\*(?!\*)|&=\S+"
 )
 # Marks that stand for words which were not made out or were withheld, or that hold a filler or a laughed word.
 _SPOKEN = re.compile(

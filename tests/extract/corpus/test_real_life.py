@@ -136,6 +136,8 @@ def test_a_mark_is_not_speech(text):
     "text",
     [
         "[noise] yes",
+        "**so**",
+        "*how can I help*",
         "<unk>",
         "[inaudible 00:12]",
         "(( ))",
