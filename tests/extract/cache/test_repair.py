@@ -25,7 +25,7 @@ def test_a_repeat_reads_no_shard_until_a_reader_meets_damage(run, calls, tiny_en
         patched.setattr(StoredLayer, "damaged_shards", lambda layer: pytest.fail("a shard was read"))
         pipelines.extract(calls, run, tiny_encoder)
     with pytest.raises(DamagedCacheError, match="extract` again to repair"):
-        pipelines.probe(run, only="similarity")
+        pipelines.probe(run, only="curve", encoders="tiny", layers=1, detectors="logistic", collars=10)
     pipelines.extract(calls, run, tiny_encoder)
     assert_same_run(run, extracted)
 
