@@ -86,6 +86,7 @@ def verdict_table(bits: pd.DataFrame, speakers: int, units: int) -> pd.DataFrame
         found = {detector: verdict(by_quantity) for detector, by_quantity in gains.items()}
         if found.get("mlp") == "helps" and "logistic" in gains and is_outdone(gains["mlp"], gains["logistic"]):
             found["mlp"] = "inconclusive"
+            del gains["mlp"]  # Its narrow interval would promise a verdict with hardly more speakers.
         outcome = found[decider := deciding_detector(found)]
         needed = speakers_to_settle([*gains.values()], speakers) if outcome == "inconclusive" else None
         p = min(_p_of_timing(gains[name], units) if found[name] == "helps" else 1.0 for name in found)

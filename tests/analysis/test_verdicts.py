@@ -75,3 +75,8 @@ def test_a_narrow_verdict_is_beyond_chance_by_itself_but_not_among_13_layers():
     opening = answer(results, "x", "x")[0]
     assert opening.lead == "x stops clearly helping x after layer 0."
     assert "1 more layer is narrow enough to be chance" in opening.detail
+
+
+def test_an_outdone_mlp_has_no_say_in_the_speakers_needed():
+    unsure = [(0.05, 0.1), (0.04, 0.1), (0.01, 0.02)]
+    assert decide(logistic=unsure, mlp=HELPS)["speakers_needed"] == decide(logistic=unsure)["speakers_needed"] > 300
