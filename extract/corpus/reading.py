@@ -129,9 +129,7 @@ def _read(path: Path, library: Library) -> Corpus:
         files = [file for file in path.parent.iterdir() if file.name.startswith(f"{path.stem}.") and file.is_file()]
     try:
         if path.is_file() and path.suffix.lower() in (".csv", ".tsv"):
-            raise UserError(
-                f"{path} has no header with the columns audio and speaker. Add one: audio, speaker, start, end."
-            )
+            raise table.no_header(path)
         if library.settings.annotations or not library.audio_files or (path.is_file() and not is_audio):
             raise UserError(f"{path} holds no annotation that turnprobe can read. {_EXPECTED}")
         corpus = read_unannotated_corpus(library)

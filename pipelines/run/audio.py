@@ -61,8 +61,9 @@ def is_audio_of(cache: Cache, corpus: Corpus, digests: FileDigests) -> bool:
 
 def _can_tell(cache: Cache) -> bool:
     """Whether the cache knows its audio from any other."""
-    has_fbank = not is_spliced(cache) and cache.holds("fbank") and cache.is_finished("fbank", "0")
-    return "audio_digest" in cache.attributes or has_fbank
+    if "audio_digest" in cache.attributes:
+        return True
+    return not is_spliced(cache) and cache.holds("fbank") and cache.is_finished("fbank", "0")
 
 
 def audio_of(cache: Cache, corpus: Corpus | None = None, moved_to: PathLike | None = None) -> AudioOf:

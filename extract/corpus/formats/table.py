@@ -41,9 +41,7 @@ def read_tables(paths: list[Path], library: Library) -> Corpus:
     for path in _without_subsets(paths, library):
         table = read_rows(path)
         if table is None or not {"audio", "start"} & set(our_columns(table[0])):
-            raise UserError(
-                f"{path} has no header with the columns audio and speaker. Add one: audio, speaker, start, end."
-            )
+            raise no_header(path)
         tables[path] = table
     return _corpus_of(tables, library)
 
@@ -59,7 +57,8 @@ def read_tables_without_speakers(paths: list[Path], library: Library) -> Corpus:
     tables, lacks_speakers = {}, False
     for path in paths:
         headings, rows = read_rows(path, "audio") or ([], [])
-        files = [PureWindowsPath(row[our_columns(headings)["audio"]]) for row in rows]
+        column = our_columns(headings).get("audio", "")
+        files = [PureWindowsPath(row[column]) for row in rows]
         is_by_folder = len({file.parent for file in files}) > 1
         part = f"{_split_of(path) or path.stem}/" if paths[1:] else ""
         names = [file.parent.name if is_by_folder else part + file.stem for file in files]
@@ -100,6 +99,10 @@ def _corpus_of(tables: dict[Path, tuple[list[str], list[Row]]], library: Library
         with library.findings.guard(name):
             recordings += _recordings(name, Audio.open(file), segments)
     return Corpus("Table", recordings, channels_may_count_from_one=True, splits=splits)
+
+
+def no_header(path: Path) -> UserError:
+    return UserError(f"{path} has no header with the columns audio and speaker. Add one: audio, speaker, start, end.")
 
 
 def _one_too_many(first: Path, second: Path) -> UserError:
