@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from turnprobe.extract.corpus.cuts import CutSettings, Cutter, Snap, cut_table
 from turnprobe.extract.corpus.descriptions import RESERVED_COLUMNS
 from turnprobe.extract.corpus.formats.turn_files import audio_cell, textgrid_bytes
 from turnprobe.extract.corpus.metadata import Metadata
-from turnprobe.extract.corpus.model import Corpus, Cut, Findings
+from turnprobe.extract.corpus.model import Corpus, Cut, Findings, cuts_by_recording
 from turnprobe.extract.corpus.naming import safe_name
 from turnprobe.extract.corpus.reading import read_corpus
 from turnprobe.extract.corpus.speaker_scope import Scope, read_speakers
@@ -124,10 +123,7 @@ def take_cuts(
 def _textgrids(corpus: Corpus, taken: list[Cut], folder: Path, overwrite: bool) -> dict[Path, bytes]:
     if any(math.isnan(cut.turn_end) for cut in taken):
         raise UserError("Some of these turns have no end, which a TextGrid of turns cannot show. Leave out --textgrid.")
-    by_recording = defaultdict(list)
-    for cut in taken:
-        by_recording[cut.recording].append(cut)
-    grids = {}
+    by_recording, grids = cuts_by_recording(taken), {}
     for recording in corpus.recordings:
         if recording.name in by_recording:
             path = folder / f"{safe_name(recording.name)}.TextGrid"

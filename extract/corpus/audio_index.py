@@ -150,15 +150,15 @@ class Library:
     def _audio_of(self, annotation: Annotation) -> tuple[tuple[Path, ...], str]:
         """Return the audio's files, and the part of the annotation's name that they lack."""
         source = annotation.segments[0].source if annotation.segments else str(annotation.path)
+        speakers = {segment.speaker for segment in annotation.segments}
         for name in annotation.names:
             namesakes = self._by_name.get(name.casefold(), [])
             calls = {conversation_and_side(path)[0] for path in namesakes}
-            is_for_all = len({segment.speaker for segment in annotation.segments}) > 1
-            if is_for_all and len(calls) == 1 and len({path.parent for path in namesakes}) == len(namesakes) > 1:
+            if len(speakers) > 1 and len(calls) == 1 and len({path.parent for path in namesakes}) == len(namesakes) > 1:
                 return tuple(namesakes), ""  # a folder for each side
             if path := self.named(name, annotation.path, source):
                 return (path,), ""
-        name, speakers = annotation.names[0], {segment.speaker for segment in annotation.segments}
+        name = annotation.names[0]
         prefix, suffix = split_name(name)
         if suffix and len(speakers) <= 1 and (path := self.named(prefix, annotation.path, source)):
             return (path,), suffix

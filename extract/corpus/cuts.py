@@ -17,7 +17,7 @@ from turnprobe.extract.corpus import snapping, tails
 from turnprobe.extract.corpus.channels import assign_channels, has_channel_per_speaker
 from turnprobe.extract.corpus.conversation import Conversations
 from turnprobe.extract.corpus.metadata import Metadata
-from turnprobe.extract.corpus.model import CUT_COLUMNS, Corpus, Cut, Findings, Recording, Segment
+from turnprobe.extract.corpus.model import CUT_COLUMNS, Corpus, Cut, Findings, Recording, Segment, cuts_by_recording
 from turnprobe.extract.corpus.naming import safe_name, spread, timed_label, whole_ms
 from turnprobe.extract.corpus.partition import SPLIT, complete_splits, parse_split
 from turnprobe.extract.corpus.rows import plain_name
@@ -130,7 +130,7 @@ class Cutter:
         listened = checked = 0
         while batch := cuts[listened : (self.settings.limit or len(cuts)) + len(caught)]:
             listened += len(batch)
-            by_recording = _by_recording(batch)
+            by_recording = cuts_by_recording(batch)
             used = [recording for recording in self._apart if recording.name in by_recording]
             for recording, going_on in self._each(partial(_going_on, by_recording), used, "checking tails"):
                 caught.update(going_on)
@@ -144,7 +144,7 @@ class Cutter:
         while True:
             skipped = set(self.findings.skipped)
             chosen = [cut for cut in cuts if cut.recording not in skipped][: self.settings.limit]
-            by_recording = _by_recording(chosen)
+            by_recording = cuts_by_recording(chosen)
             used = [recording for recording in recordings if recording.name in by_recording]
             passed = list(self._each(partial(_decode, by_recording), used, "checking audio"))
             if len(passed) == len(used):
@@ -311,13 +311,6 @@ def _kept_from(turn: Turn, name: str) -> float:
 
 def _placed(recording: Recording) -> Recording:
     return recording if recording.given else find_segments(recording) if recording.sides else assign_channels(recording)
-
-
-def _by_recording(cuts: list[Cut]) -> dict[str, list[Cut]]:
-    by_recording = defaultdict(list)
-    for cut in cuts:
-        by_recording[cut.recording].append(cut)
-    return by_recording
 
 
 def _going_on(cuts: dict[str, list[Cut]], recording: Recording) -> list[str]:

@@ -1,6 +1,6 @@
 """What every reader yields."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -113,6 +113,13 @@ class Corpus:
             if any(item.description for item in items):
                 described.append((recording.name, tuple(item.description for item in items)))
         return tuple(described)
+
+
+def cuts_by_recording(cuts: list[Cut]) -> dict[str, list[Cut]]:
+    by_recording = defaultdict(list)
+    for cut in cuts:
+        by_recording[cut.recording].append(cut)
+    return by_recording
 
 
 def annotated_recording(

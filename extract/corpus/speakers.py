@@ -51,7 +51,8 @@ class Speakers:
         if lacking:
             self._decisions.append(f"Warning: --metadata has no row for {len(lacking)} speakers, such as {lacking[0]}.")
         if PERSON in metadata.columns:
-            refuse_lookalikes({self.person(r, s.speaker): "with --metadata" for r in recordings for s in r.segments})
+            casts = ((r, name) for r in recordings for name in dict.fromkeys(s.speaker for s in r.segments))
+            refuse_lookalikes({self.person(recording, name): "with --metadata" for recording, name in casts})
             self._decisions.append("Where --metadata names a person, that decides who is who.")
 
     def _target_test(self, recordings: list[Recording], target: str | None) -> Callable[[Segment], bool]:

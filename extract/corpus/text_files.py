@@ -88,8 +88,10 @@ def _open(path: Path, errors: str = "strict") -> Any:
 
 def is_json_lines(path: Path) -> bool:
     """NeMo, for one, calls them `.json`."""
-    if ".jsonl" in path.name.lower() or ".json" not in path.name.lower():
-        return ".jsonl" in path.name.lower()
+    if ".jsonl" in path.name.lower():
+        return True
+    if ".json" not in path.name.lower():
+        return False
     lines = [line.strip() for line in first_lines(path) if line.strip()]
     return len(lines) > 1 and lines[0].startswith("{") and lines[0].endswith("}") and lines[1].startswith("{")
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from turnprobe.extract.corpus.audio_index import Library
 from turnprobe.extract.corpus.descriptions import column_names
 from turnprobe.extract.corpus.model import Corpus, Recording, Segment, Word, clip_recording
@@ -21,8 +23,6 @@ _OVERSHOOT_SECONDS = 0.05
 
 
 def is_turn_set(path: Path, library: Library) -> bool:
-    import pyarrow.parquet as pq
-
     with parsing(path, "parquet", sized=False):
         columns = pq.read_schema(path).names
     return _AUDIO in columns and (_SILENCES in columns or _IS_COMPLETE in columns)
@@ -47,8 +47,6 @@ def read_turn_sets(paths: list[Path], library: Library) -> Corpus:
 
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:
-    import pyarrow.parquet as pq
-
     with parsing(path, "parquet", sized=False), pq.ParquetFile(path) as file:
         for batch in file.iter_batches(_ROWS_AT_ONCE):
             yield from batch.to_pylist()
