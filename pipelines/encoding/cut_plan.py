@@ -112,10 +112,12 @@ class CutPlan:
         """Return the cache's cuts with what is now said of their speakers, if that has changed."""
         held, metadata = cache.attributes["cut_settings"], self.settings()["metadata"]
         has_new_metadata = held.get("metadata") != metadata
-        ours = cache.attributes.get(CONVERSATION, [])
-        has_conversation = ours and all((cache.run / name).is_file() for name in ours)
-        if has_conversation and not has_new_metadata and cache.attributes.get("descriptions") == self._descriptions():
-            return None
+        if not has_new_metadata and cache.attributes.get("descriptions") == self._descriptions():
+            ours = cache.attributes.get(CONVERSATION, [])
+            if ours and all((cache.run / name).is_file() for name in ours):
+                return None
+            # An older run may hold cuts that would now be left out. They keep what is said of them.
+            return self._description(cache, cache.cuts, {}, cores)
         table = cut_table(self._taken(cores)[0], self.options.metadata)
         if has_new_metadata and not self._are_cuts_of(table, cache):
             raise UserError(f"With this --metadata, the cuts are not those of {cache.run}. {_START_AFRESH}")
@@ -125,7 +127,10 @@ class CutPlan:
         cuts = cuts.assign(**table[[*described, "speaker"] if has_new_metadata else described])
         attributes = {"cut_settings": held | {"metadata": metadata}, "corpus": self._card()}
         attributes |= {"descriptions": self._descriptions(), "described_columns": described}
-        conversation = self._conversation(cuts, cores)
+        return self._description(cache, cuts, attributes, cores)
+
+    def _description(self, cache: Cache, cuts: pd.DataFrame, attributes: dict[str, Any], cores: int) -> Description:
+        conversation, ours = self._conversation(cuts, cores), cache.attributes.get(CONVERSATION, [])
         refuse_foreign(cache.run / name for name in conversation if name not in ours)
         return Description(cuts, attributes, conversation)
 

@@ -10,6 +10,7 @@ from tests.support.runs import refused
 from turnprobe import pipelines
 from turnprobe.extract import Cache
 from turnprobe.extract.cache.writer import LayerWriter, update_cache
+from turnprobe.extract.corpus import tails
 from turnprobe.pipelines.encoding.cut_plan import CONVERSATION
 
 # ann |--|--|
@@ -56,3 +57,16 @@ def test_a_run_keeps_backchannels_and_words_and_an_older_one_gets_them(corpus, t
     monkeypatch.setattr(LayerWriter, "_write", lambda *_: pytest.fail("a stream was written"))
     pipelines.extract(corpus, run, snap="off")
     assert tables(run) == expected
+
+
+@pytest.mark.slow
+def test_an_older_run_keeps_the_columns_of_a_cut_that_would_now_be_left_out(corpus, tmp_path, monkeypatch):
+    (corpus / "call.csv").write_text("speaker,start,end,mood\nagent,1,3,calm\nbob,4,6,cross\n")
+    before = pipelines.extract(corpus, run := tmp_path / "run", snap="off")
+    update_cache(Cache.open(run), {CONVERSATION: []})
+    (run / "segments.parquet").unlink()
+    monkeypatch.setattr(tails, "speaker_goes_on", lambda audio, cut: cut.speaker == "bob")
+    assert pipelines.extract(corpus, run, snap="off").equals(before)
+    assert before["mood"].tolist() == ["calm", "cross"]
+    assert not Cache.open(run).attributes["corpus"]["left_out"]
+    assert (run / "segments.parquet").is_file()
