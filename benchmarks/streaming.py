@@ -11,6 +11,7 @@ from loky import cpu_count
 from benchmarks.timing import Race, corpus, timed
 from tests.support.zipformer_package import LARGE, Reference
 from turnprobe import pipelines
+from turnprobe.extract.encoders.fidelity import settle_precision
 from turnprobe.extract.encoders.loading import load_encoder
 from turnprobe.extract.encoders.runner import Runner
 from turnprobe.extract.fbank import fbank
@@ -35,6 +36,6 @@ def races() -> Iterator[Race]:
     jobs = [[(row, clip, len(clip) / SAMPLE_RATE) for row, clip in enumerate(clips)]]
     for requested in ("float32", "auto"):
         with Runner(encoder, encoder.layers, torch.device("cpu"), cpu_count()) as runner:
-            precision, _ = runner.settle_precision(requested, clips)
+            precision, _ = settle_precision(runner, requested, jobs[0][:4])
             seconds, _ = timed(lambda: list(runner.encode(jobs)))
         yield Race(f"large Zipformer, {requested}", "zipformer, float32", their_seconds, seconds, 1, str(precision))

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import soxr
 
 from turnprobe.extract.audio_formats import read_header
 from turnprobe.extract.audio_source import CUT_SHORT, Decoder, Header, Source, UnreadableError
 from turnprobe.extract.errors import RecordingError, UserError
-from turnprobe.extract.frames import SAMPLE_RATE, Floats, sample_at
+from turnprobe.extract.frames import Floats, sample_at
+from turnprobe.extract.resampling import at_model_rate
 from turnprobe.extract.sndfile import Sndfile
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".mkv", ".webm"})
@@ -119,11 +119,6 @@ class Tracks(Audio):
     def _read(self, first: int, last: int) -> Floats:
         pieces = (file._read(min(first, file.samples), min(last, file.samples)) for file in self.files)
         return np.hstack([np.pad(piece, ((0, last - first - len(piece)), (0, 0))) for piece in pieces])
-
-
-def at_model_rate(samples: Floats, rate: int) -> Floats:
-    """Resample one channel to the 16 kHz that encoders and the VAD expect."""
-    return np.ascontiguousarray(samples) if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
 
 
 def checked_header(source: Source, suffix: str = "") -> Header:

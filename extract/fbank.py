@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from turnprobe.extract.cache.layout import FBANK_BINS
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
@@ -25,13 +24,13 @@ def fbank(samples: Floats) -> Floats:
     frames = sliding_window_view(mirrored, _WINDOW)[::_HOP][:rows]
     frames = frames - frames.mean(axis=1, keepdims=True)
     frames[:, 1:] -= _PREEMPHASIS * frames[:, :-1]
-    power = np.abs(fft.rfft(frames * _POVEY_WINDOW, _FFT_SIZE)) ** 2
+    power = np.abs(np.fft.rfft(frames * _POVEY_WINDOW, _FFT_SIZE)) ** 2
     return np.log(np.maximum(power @ _mel_filters(), np.finfo(np.float32).eps))
 
 
 @cache
 def _mel_filters() -> Floats:
     """Kaldi's triangles are straight on the mel axis, where librosa's are straight in Hz."""
-    mels = np.log1p(fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE) / 700)
+    mels = np.log1p(np.fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE) / 700)
     edges, step = np.linspace(np.log1p(_LOW_HZ / 700), np.log1p(_HIGH_HZ / 700), FBANK_BINS + 2, retstep=True)
     return np.maximum(1 - np.abs(mels[:, None] - edges[1:-1]) / step, 0).astype(np.float32)

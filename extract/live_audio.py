@@ -5,9 +5,9 @@ from math import gcd
 import numpy as np
 from numpy.typing import ArrayLike
 
-from turnprobe.extract.audio import at_model_rate
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import SAMPLE_RATE, Floats, sample_at
+from turnprobe.extract.frames import FRAME_RATE, SAMPLE_RATE, Floats, sample_at
+from turnprobe.extract.resampling import at_model_rate
 
 Chunk = ArrayLike | bytes | bytearray | memoryview
 
@@ -52,6 +52,13 @@ class LiveAudio:
         origin = max(sample_at(start - _RUN_UP_SECONDS), 0) // period * period
         samples = at_model_rate(self.between(origin / SAMPLE_RATE, end + RESAMPLING_LAG), self.rate)
         return samples[sample_at(start) - origin : sample_at(end) - origin]
+
+    def frames_from(self, origin: float, first: int, last: int, model_rate: int) -> Floats:
+        """Return these frames of 40 ms, as resampling all from `origin` would. It reads a frame more on each side."""
+        before, start = min(first, 1), sample_at(origin, self.rate) - self._forgotten
+        begin, end = (start + sample_at(frame / FRAME_RATE, self.rate) for frame in (first - before, last + 1))
+        skipped, count = (sample_at(frames / FRAME_RATE, model_rate) for frames in (before, last - first))
+        return at_model_rate(self._samples[begin:end], self.rate, model_rate)[skipped : skipped + count]
 
     def keep_last(self, seconds: float) -> None:
         spare = max(len(self._samples) - sample_at(seconds, self.rate), 0)

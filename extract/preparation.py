@@ -7,13 +7,14 @@ from itertools import groupby
 import numpy as np
 
 from turnprobe.extract import fbank
-from turnprobe.extract.audio import Audio, at_model_rate
+from turnprobe.extract.audio import Audio
 from turnprobe.extract.cache.layout import CONTOURS, LESSONS
 from turnprobe.extract.frames import FRAME_RATE, SAMPLE_RATE, Floats, frame_at, placed
 from turnprobe.extract.prosody import targets
 from turnprobe.extract.prosody.bank import Prosody, prosody_bank
 from turnprobe.extract.prosody.names import PitchRange
 from turnprobe.extract.prosody.windows import ROW_RATE
+from turnprobe.extract.resampling import at_model_rate
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class CutToPrepare:
     streams: Collection[str]
     pitch: PitchRange
     own_rates: bool
+    encoder_rate: int
 
     @property
     def seconds(self) -> float:
@@ -37,7 +39,7 @@ class CutToPrepare:
 @dataclass(frozen=True)
 class Prepared:
     order: CutToPrepare
-    samples: Floats  # at 16 kHz
+    samples: Floats  # at the encoder's rate
     streams: dict[str, Floats]
 
 
@@ -52,14 +54,16 @@ def prepare(orders: list[CutToPrepare]) -> list[Prepared]:
 
 def _prepare(order: CutToPrepare, channels: Floats) -> Prepared:
     native = channels[:, order.channel]
-    made = base_streams(native, order.audio.rate, order.seconds, order.streams, order.pitch, order.own_rates)
-    return Prepared(order, *made)
+    streams = base_streams(native, order.audio.rate, order.seconds, order.streams, order.pitch, order.own_rates)
+    return Prepared(order, at_model_rate(native, order.audio.rate, order.encoder_rate), streams)
 
 
 def base_streams(
     native: Floats, rate: int, seconds: float, names: Collection[str], pitch: PitchRange, own_rates: bool = False
-) -> tuple[Floats, dict[str, Floats]]:
-    """Return one channel at 16 kHz, and the named streams of it as the cache holds them."""
+) -> dict[str, Floats]:
+    """Return the named streams of one channel, as the cache holds them."""
+    if not names:
+        return {}
     samples, grid_frames = at_model_rate(native, rate), frame_at(seconds)
     streams = {}
     if "fbank" in names:
@@ -70,7 +74,7 @@ def base_streams(
         prosody = prosody_bank(native, rate, pitch)
         streams["prosody"] = prosody.pooled(grid_frames)
         streams[CONTOURS] = _contours(samples, prosody, grid_frames)
-    return samples, {name: streams[name] for name in names}
+    return {name: streams[name] for name in names}
 
 
 def _contours(samples: Floats, prosody: Prosody, grid_frames: int) -> Floats:

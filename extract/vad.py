@@ -5,8 +5,8 @@ from functools import cache, partial
 from threading import Lock
 from typing import Any
 
-from turnprobe.extract.audio import at_model_rate
 from turnprobe.extract.frames import SAMPLE_RATE, Floats
+from turnprobe.extract.resampling import at_model_rate
 
 # Silero reacts late to both edges. Its usual padding suits onsets, and would make ends later still.
 ONSET_PADDING = 0.03

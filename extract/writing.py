@@ -13,15 +13,16 @@ from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Stream
 from turnprobe.extract.cache.writer import LayerWriter
-from turnprobe.extract.frames import Floats
+from turnprobe.extract.frames import SAMPLE_RATE
 from turnprobe.extract.parallel import Progress, map_ahead, no_progress, process_pool
 from turnprobe.extract.preparation import CutToPrepare, Prepared, prepare
 from turnprobe.extract.prosody.names import PitchRange
 
 if TYPE_CHECKING:
+    from turnprobe.extract.encoders.pooling import Storage
     from turnprobe.extract.encoders.precision import Precision
     from turnprobe.extract.encoders.protocol import Encoder
-    from turnprobe.extract.encoders.runner import Runner, Storage
+    from turnprobe.extract.encoders.runner import CutAudio, Runner
 
 AudioOf = Callable[[Mapping[Any, Any]], Audio]  # from a row of the cuts
 Writers = dict[str, LayerWriter]
@@ -46,7 +47,7 @@ class EncoderWork:
     device: str | None
 
     def runner(self, encoder: "Encoder", cores: int) -> "Runner":
-        from turnprobe.extract.encoders.precision import choose_device
+        from turnprobe.extract.devices import choose_device
         from turnprobe.extract.encoders.runner import Runner
 
         return Runner(encoder, self.layers, choose_device(self.device), cores, self.storage)
@@ -55,7 +56,7 @@ class EncoderWork:
 @dataclass(frozen=True)
 class ChosenPrecision:
     precision: "Precision"
-    cosine: float
+    cosine: float | None
     device: str
 
 
@@ -81,12 +82,17 @@ class WritePlan:
         """Return the cuts that an encoder is checked on, by different speakers as far as they go."""
         return self.cache.cuts.groupby("speaker").cumcount().sort_values(kind="stable").index[:_CHECKED_CUTS].tolist()
 
-    def checked_cuts(self) -> Iterator[Floats]:
-        return (prepare([self.to_prepare(row, ())])[0].samples for row in self.checked_rows())
+    def checked_cuts(self, encoder_rate: int) -> Iterator["CutAudio"]:
+        for row in self.checked_rows():
+            (cut,) = prepare([self.to_prepare(row, (), encoder_rate)])
+            yield row, cut.samples, cut.order.seconds
 
     def choose_precision(self, runner: "Runner") -> ChosenPrecision:
+        from turnprobe.extract.encoders.fidelity import settle_precision
+
         assert self.work
-        precision, cosine = runner.settle_precision(self.work.stream.requested_precision, self.checked_cuts())
+        cuts = self.checked_cuts(runner.encoder.sample_rate)
+        precision, cosine = settle_precision(runner, self.work.stream.requested_precision, cuts)
         return ChosenPrecision(precision, cosine, str(runner.device))
 
     def writers(self, rows: range, marks: bool = True) -> tuple[Writers, Writers]:
@@ -101,10 +107,10 @@ class WritePlan:
         starts = {row - row % GROUP_CUTS for row in rows}
         return [range(start, min(start + GROUP_CUTS, len(self.cuts))) for start in sorted(starts)]
 
-    def to_prepare(self, row: int, streams: Iterable[str]) -> CutToPrepare:
+    def to_prepare(self, row: int, streams: Iterable[str], encoder_rate: int = SAMPLE_RATE) -> CutToPrepare:
         cut, pitch = self.cuts[row], PitchRange(**self.cache.attributes.get("pitch_range", {}))
         place = (self.audio_of(cut).absolute(), cut["channel"], cut["start"], cut["end"])
-        return CutToPrepare(row, *place, tuple(streams), pitch, self.cache.task == ASR)
+        return CutToPrepare(row, *place, tuple(streams), pitch, self.cache.task == ASR, encoder_rate)
 
 
 def needed_rows(base: Writers, states: Writers) -> set[int]:
@@ -137,8 +143,9 @@ class StreamWriter:
         if not (needed := needed_rows(base, states)):
             return {}
         wanted = {name: writer.wanted_cuts() for name, writer in base.items()}
+        rate = runner.encoder.sample_rate if runner else SAMPLE_RATE
         to_prepare = (
-            [plan.to_prepare(row, [name for name in base if row in wanted[name]]) for row in group]
+            [plan.to_prepare(row, [name for name in base if row in wanted[name]], rate) for row in group]
             for group in plan.groups(needed)
         )
 

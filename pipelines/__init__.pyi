@@ -16,3 +16,4 @@ from .inspection import info as info
 from .probing import probe as probe
 from .prosody_table import prosody as prosody
 from .reporting import report as report
+from .selftesting import selftest as selftest

@@ -132,8 +132,8 @@ class _Auditor:
             self._audit_stream(state, stream, encoders.pop(stream.name), audio)
 
     def _encoders(self, streams: list[Stream]) -> dict[str, "Encoder"]:
+        from turnprobe.extract.devices import choose_device
         from turnprobe.extract.encoders.log_mel import LogMel
-        from turnprobe.extract.encoders.precision import choose_device
 
         choose_device(self.device)
         digests = remembered_digests(self.cache.run)
@@ -184,13 +184,14 @@ class _Auditor:
             write_streams(writer, WritePlan(cache, audio, base, kept_frames=_KEPT_FRAMES[name]), pending, self.device)
 
     def _measure(self, encoder: "Encoder", layers: list[str], audio: AudioOf) -> dict[str, Any]:
+        from turnprobe.extract.devices import choose_device
         from turnprobe.extract.encoders.lookahead import CLIP_SECONDS, measure_lookahead
-        from turnprobe.extract.encoders.precision import choose_device
         from turnprobe.extract.encoders.runner import Runner
 
-        few_cuts = np.concatenate(list(WritePlan(self.cache, audio).checked_cuts()))
+        few_cuts = WritePlan(self.cache, audio).checked_cuts(encoder.sample_rate)
+        speech = np.concatenate([samples for _, samples, _ in few_cuts])
         with Runner(encoder, layers, choose_device(self.device), self.cores) as runner:
-            found = measure_lookahead(runner, np.resize(few_cuts, sample_at(CLIP_SECONDS)))
+            found = measure_lookahead(runner, np.resize(speech, sample_at(CLIP_SECONDS, encoder.sample_rate)))
         return {
             layer: {
                 "lookahead_ms": None if math.isinf(reach.milliseconds) else round(reach.milliseconds, 1),

@@ -13,10 +13,11 @@ from turnprobe.extract.audio import Audio
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Stream
 from turnprobe.extract.corpus.cuts import LONGEST_KEPT_SECONDS
+from turnprobe.extract.devices import choose_device
+from turnprobe.extract.encoders.following import Follower
 from turnprobe.extract.encoders.live import LiveLayer, LiveReader
-from turnprobe.extract.encoders.precision import choose_device
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import frame_known_at, seconds_needed
+from turnprobe.extract.frames import FRAME_RATE, frame_at, frame_known_at, seconds_needed
 from turnprobe.extract.live_audio import RESAMPLING_LAG, Chunk, LiveAudio
 from turnprobe.extract.vad import ONSET_PADDING, SHORTEST_SPEECH_MS, LiveVad
 from turnprobe.pipelines.console import progress
@@ -59,6 +60,8 @@ class LiveDetector:
         self._audio = LiveAudio(self.rate)
         self._vad, self._vad_frames = LiveVad(), 0
         self._endpointer = Endpointer(self.policy, self._ask, SHORTEST_SPEECH_MS / 1000)
+        self._origin: float | None = None  # of the turn's cut
+        self._followers: dict[str, Follower] = {}
 
     def push(self, samples: Chunk) -> list[TurnEnd]:
         """Take the next samples of one channel, and return the turn ends that they settle.
@@ -90,12 +93,21 @@ class LiveDetector:
             self._endpointer.hear_speech(start)
         elif speech < LiveVad.STOPS:
             self._endpointer.hear_silence(start)
+        if (turn_start := self._endpointer.turn_start) is not None:
+            if (origin := max(turn_start - ONSET_PADDING, 0.0)) != self._origin:
+                self._origin, self._followers = origin, self._reader.followers(self._audio, origin)
+            for follower in self._followers.values():
+                follower.keep_up(frame_known_at(end - origin))
 
     def _ask(self, query: Query) -> float:
-        start = max(query.turn_start - ONSET_PADDING, query.pause_start - _CONTEXT_SECONDS, 0.0)
-        frame = frame_known_at(query.time - start)
+        assert self._origin is not None
+        latest = frame_known_at(query.time - self._origin)
+        followed = {name: follower.states_at(latest) for name, follower in self._followers.items()}
+        # The others hear only the end of a long turn, on the same grid.
+        skipped = max(frame_at(query.pause_start - _CONTEXT_SECONDS - self._origin), 0)
+        start, frame = self._origin + skipped / FRAME_RATE, latest - skipped
         heard = self._audio.between(start, min(start + seconds_needed(frame), query.time))
-        states, saved = self._reader.read_causally(heard, self.rate, frame), self._saved
+        states, saved = self._reader.read_causally(heard, self.rate, frame, followed), self._saved
         return final_probability(states, query, saved["mean"], saved["coefficients"], saved["intercept"])
 
 

@@ -238,10 +238,13 @@ def _tables_and_audio(run: Path, plan: CutPlan) -> list[Path]:
 
 
 def _local_cluster(scheduler: str, device: str | None, cores: int) -> tuple[int, int]:
-    """Return the workers and threads of `--scheduler local`: a worker for each GPU, or without any, for each core."""
+    """Return the workers and threads of `--scheduler local`: a worker for each GPU in use, or else for each core."""
     if scheduler != LOCAL or device == "cpu":
         return cores, 1
     import torch
 
-    workers = torch.cuda.device_count() or cores
+    from turnprobe.extract.devices import choose_device
+
+    chosen = choose_device(device)
+    workers = cores if chosen.type == "cpu" else torch.cuda.device_count() if str(chosen) == "cuda" else 1
     return workers, max(cores // workers, 1)

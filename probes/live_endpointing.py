@@ -51,6 +51,10 @@ class Endpointer:
             self._pause_start = time
 
     @property
+    def turn_start(self) -> float | None:
+        return self._turn_start
+
+    @property
     def next_decision(self) -> float:
         """The time of this pause's next query, or of its time-out. Outside a pause it is infinite."""
         if self._pause_start is None:

@@ -37,9 +37,9 @@ class Batch:
         return cls(inputs, torch.tensor(lengths), texts)
 
     def to(self, device: torch.device) -> "Batch":
-        return replace(
-            self, inputs={name: tensor.to(device, non_blocking=True) for name, tensor in self.inputs.items()}
-        )
+        """CUDA is done with pageable memory when a copy returns. MPS may read it after it is freed, so it waits."""
+        queued = device.type == "cuda"
+        return replace(self, inputs={name: rows.to(device, non_blocking=queued) for name, rows in self.inputs.items()})
 
     def real(self) -> Tensor:
         """Return (cuts, frames): which frames are not padding."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from turnprobe.recognizers.batches import Batch, Inputs
 from turnprobe.recognizers.ctc import CtcRecognizer, linear_head
@@ -98,6 +97,7 @@ class FusionRecognizer(CtcRecognizer):
         self.fusion = FUSIONS[fusion](*dims) if fusion else None
         width: Any = self.fusion.dims if self.fusion else dims[0]
         self.norm, self.output = nn.LayerNorm(width), linear_head(width, len(alphabet))
+        self.dropout = nn.Dropout(_DROPOUT)
 
     def calibrate(self, cuts: Sequence[Inputs]) -> None:
         for standardiser, frames in zip(self.standardisers, zip(*map(self._raw, cuts), strict=True), strict=True):
@@ -106,7 +106,7 @@ class FusionRecognizer(CtcRecognizer):
     def forward(self, batch: Batch) -> Tensor:
         streams = self._streams(batch)
         fused = self.fusion(*streams, batch.real()) if self.fusion else streams[0]
-        return self.output(functional.dropout(self.norm(fused), _DROPOUT, self.training))
+        return self.output(self.dropout(self.norm(fused)))
 
     def weight_on_delta(self, batch: Batch) -> Tensor:
         """Return 1 − λ, or the gate's weight on Δ, in each real frame."""

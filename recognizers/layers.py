@@ -57,5 +57,13 @@ class Bidirectional(nn.Module):
             return values.flatten(0, 1).index_select(0, order).unflatten(0, (cuts, count))
 
         for ahead, back in zip(self.ahead, self.back, strict=True):
-            frames = self.dropout(torch.cat([ahead(frames)[0], reverse(back(reverse(frames))[0])], dim=-1))
+            frames = self.dropout(torch.cat([_recur(ahead, frames), reverse(_recur(back, reverse(frames)))], dim=-1))
         return frames
+
+
+def _recur(layer: nn.Module, frames: Tensor) -> Tensor:
+    if not frames.is_cuda:
+        return layer(frames)[0]
+    # Under any autocast cuDNN takes float16, whose small gradients vanish when the loss is not scaled.
+    with torch.autocast("cuda", enabled=False):
+        return layer(frames.float())[0]

@@ -5,8 +5,6 @@ import io
 from collections.abc import Sequence
 from itertools import groupby
 
-import sentencepiece
-
 from turnprobe.recognizers.transducer_loss import BLANK
 
 ANY_SOUND = "<NV>"
@@ -14,6 +12,8 @@ ANY_SOUND = "<NV>"
 
 def train_pieces(words: Sequence[str], tags: Sequence[str], size: int) -> str:
     """Return a model, as text for JSON. A small corpus gets fewer pieces than `size`, and a large alphabet more."""
+    import sentencepiece
+
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=filter(None, words),
@@ -37,6 +37,8 @@ def train_pieces(words: Sequence[str], tags: Sequence[str], size: int) -> str:
 
 class Pieces:
     def __init__(self, model: str, tags: Sequence[str]) -> None:
+        import sentencepiece  # `selftest` runs without it.
+
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
         self.size: int = self._processor.get_piece_size()
         self.number_of: dict[str, int] = {tag: self._processor.piece_to_id(tag) for tag in (ANY_SOUND, *tags)}

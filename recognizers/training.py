@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from turnprobe.extract.encoders.precision import half_types
+from turnprobe.extract.devices import half_types
 from turnprobe.extract.errors import StoppedError, UserError
 from turnprobe.extract.frames import rng_for
 from turnprobe.extract.parallel import Progress, map_ahead, no_progress
@@ -74,6 +74,12 @@ class History:
         return best < NOTHING_RIGHT and len(self.scores) - 1 - self.scores.index(best) >= patience
 
 
+def training_type(device: torch.device) -> torch.dtype | None:
+    """Return the half type that training takes on this device, if any."""
+    halves = half_types(device) if device.type != "mps" else []
+    return getattr(torch, halves[-1]) if halves else None
+
+
 def loaded_ahead(load: Load, batches: Sequence[list[int]], device: torch.device) -> Iterator[Batch]:
     """Read the next batches while a GPU works on this one."""
     if device.type == "cpu":
@@ -105,8 +111,7 @@ class Training:
         self._optimiser = torch.optim.AdamW(
             self._weights, self.recipe.rate, self.recipe.betas, weight_decay=self.recipe.decay, fused=True
         )
-        halves = half_types(self.device) if self.device.type != "mps" else []
-        self._half = getattr(torch, halves[-1]) if halves else None
+        self._half = training_type(self.device)
         self._scaler = torch.GradScaler(self.device.type, enabled=self._half == torch.float16)
         self._best: dict[str, Tensor] = {}
         history = self._resume()
@@ -155,7 +160,8 @@ class Training:
         """`torch.manual_seed` takes a millisecond to ask after every kind of device."""
         torch.default_generator.manual_seed(seed)
         if self.device.type != "cpu":
-            torch.get_device_module(self.device).manual_seed(seed)
+            with torch.accelerator.device_index(self.device.index if self.device.type == "cuda" else None):
+                torch.get_device_module(self.device).manual_seed(seed)  # It seeds the current GPU.
 
     def _step(self, loaded: Iterator[Batch], count: int) -> float:
         """Return the loss, or NaN without having changed the model."""

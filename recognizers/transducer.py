@@ -55,7 +55,7 @@ PRESETS = {
 class Transducer(nn.Module):
     def __init__(
         self,
-        pieces: str,
+        pieces: str | Pieces,
         tags: Sequence[str],
         dims: int,
         frame_rate: float,
@@ -64,7 +64,8 @@ class Transducer(nn.Module):
         frame_classes: int,
     ) -> None:
         super().__init__()
-        self.pieces, self.size = Pieces(pieces, tags), EmformerSize(**size)
+        self.pieces = pieces if isinstance(pieces, Pieces) else Pieces(pieces, tags)
+        self.size = EmformerSize(**size)
         self.stacked = max(round(frame_rate / _ENCODER_RATE), 1)
         self.frame_seconds = self.stacked / frame_rate
         self.standardise = Standardiser(dims, by_column=True)

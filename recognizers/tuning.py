@@ -67,7 +67,7 @@ class TunedEncoder(CtcRecognizer):
         else:
             self.head.weight.data /= self._gain
             self.head.bias.data /= 1 if top else self._gain
-        has_final_norm = is_whisper or "StableLayerNorm" in type(self._encoder).__name__
+        has_final_norm = is_whisper or type(self._encoder).__name__.endswith(("StableLayerNorm", "ConformerEncoder"))
         # Whisper's last layer is cached after its final norm.
         self.final_norm = self._encoder.layer_norm if has_final_norm and (top or not is_whisper) else nn.Identity()
         self.final_norm.requires_grad_(True)

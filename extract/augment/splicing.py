@@ -10,13 +10,14 @@ import numpy as np
 import soundfile
 from numpy.random import Generator
 
-from turnprobe.extract.audio import Audio, at_model_rate
+from turnprobe.extract.audio import Audio
 from turnprobe.extract.corpus.model import Corpus, Cut
 from turnprobe.extract.corpus.naming import whole_ms
 from turnprobe.extract.corpus.partition import TRAIN, deal_speakers
 from turnprobe.extract.corpus.tags import TAGS, tag_for
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, rng_for, sample_at
+from turnprobe.extract.resampling import at_model_rate
 from turnprobe.extract.vad import speech_spans
 from turnprobe.extract.whole_files import replacing
 

@@ -10,9 +10,10 @@ import parselmouth
 import soundfile
 from parselmouth.praat import call
 
-from turnprobe.extract.audio import AUDIO_SUFFIXES, Audio, at_model_rate
+from turnprobe.extract.audio import AUDIO_SUFFIXES, Audio
 from turnprobe.extract.errors import RecordingError, StoppedError, UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats
+from turnprobe.extract.resampling import at_model_rate
 from turnprobe.extract.synthetic.voices import seed_praat
 
 _PLACES = ("source", "target", "output")

@@ -32,6 +32,8 @@ class Stream:
     # Timing
     frame_rates: dict[str, float] | None = None  # by layer, where that is not 25 Hz
     delays: dict[str, list[int] | None] | None = None  # by layer, as `Timing.delays`; None if it does not stream
+    sample_rate: int | None = None  # that an encoder takes; None is 16 kHz
+    resampling_ms: float | None = None  # how far ahead resampling to that reads, which `delays` allow for
     lookahead_ms: float | None = None  # as an import stated it
 
     # Origin
@@ -56,6 +58,7 @@ class Stream:
     precision: str | None = None
     float32_parts: list[str] | None = None
     cosine: float | None = None
+    checked_against: str | None = None
     versions: dict[str, str] | None = None
     seconds: float | None = None
 

@@ -4,6 +4,7 @@ torch's eager layers lay their weights out for oneDNN again in every call, or le
 speed on AMD's AVX-512. Without AVX-512, MKL is the quicker. torch's attention gains nothing from bfloat16 without AMX.
 """
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -14,6 +15,8 @@ from torch.nn import functional
 Forward = Callable[..., Any]
 
 _FEATURES = torch.cpu.get_capabilities()
+# oneDNN is reached through private names of torch, so other versions take torch's own path.
+_IS_TESTED_TORCH = torch.__version__.startswith("2.13.")
 _TYPICAL_ROWS = 512
 _PIECE_FRAMES = 64
 # In transformers' modules, a layer's name and that of the activation which alone reads its output.
@@ -24,7 +27,7 @@ _SAFE_TOTAL = 1e20
 
 def can_pack(weight: Tensor) -> bool:
     needs = {torch.float32: "avx512_f", torch.bfloat16: "avx512_bf16"}.get(weight.dtype, "")
-    return weight.is_cpu and torch.backends.mkldnn.is_available() and bool(_FEATURES.get(needs))
+    return _IS_TESTED_TORCH and weight.is_cpu and torch.backends.mkldnn.is_available() and bool(_FEATURES.get(needs))
 
 
 def packed_forwards(modules: Collection[nn.Module]) -> dict[nn.Module, Forward]:
@@ -55,6 +58,14 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Ten
     return functional.gelu(found) if gelu else found
 
 
+def elu(values: Tensor) -> Tensor:
+    """torch's own spends most of its time in `expm1`, whose extra digits float32 can spare."""
+    if not (values.is_cpu and values.dtype == torch.float32):
+        return functional.elu(values)
+    below_zero = values.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1)
+    return torch.maximum(values, below_zero, out=below_zero)
+
+
 def _packer_of(layer: Any) -> Callable[[Any, bool], Forward] | None:
     """oneDNN lays a convolution's weights out anew for each length, so it never meets more than one."""
     if type(layer) is nn.Linear:
@@ -81,7 +92,7 @@ def _convolution_as_linear(layer: nn.Conv1d, gelu: bool) -> Forward:
 
     def run(channels: Tensor) -> Tensor:
         patches = _padded_frames(layer, channels).unfold(1, *layer.kernel_size, *layer.stride).mT
-        return linear(patches.to(weight.dtype).flatten(2), weight, layer.bias, gelu).mT
+        return linear(patches.to(weight.dtype).flatten(2).contiguous(), weight, layer.bias, gelu).mT
 
     return run
 
@@ -106,7 +117,11 @@ def _convolution_in_pieces(layer: nn.Conv1d, gelu: bool) -> Forward:
 
 def _padded_frames(layer: nn.Conv1d, channels: Tensor) -> Tensor:
     """Return (cuts, frames, channels)."""
-    padding = layer._reversed_padding_repeated_twice
+    if isinstance(layer.padding, str):
+        total = layer.kernel_size[0] - 1 if layer.padding == "same" else 0
+        padding = (total // 2, total - total // 2)
+    else:
+        padding = (layer.padding[0], layer.padding[0])
     return functional.pad(channels.mT, (0, 0, *padding)) if any(padding) else channels.mT
 
 

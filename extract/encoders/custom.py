@@ -4,6 +4,7 @@ import importlib
 import inspect
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,17 @@ import torch
 from torch import nn
 
 from turnprobe.extract.encoders.protocol import Options, States
-from turnprobe.extract.encoders.specs import import_from_here
+from turnprobe.extract.encoders.user_modules import import_from_here
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing, frames_fit, is_layer_name
 
 _PROTOCOL = "See 'Your own encoder' in docs/encoders.md."
+_SAMPLE_RATES = range(1000, 192_001)
 
 
 class Custom:
     fragile_submodules: tuple[str, ...] = ()
+    checked_against: str | None = None
 
     def __init__(self, source: str, options: Options) -> None:
         self._name, self._encode = f"python:{source}", _build(source, options)
@@ -27,10 +30,17 @@ class Custom:
         rate = getattr(self._encode, "frame_rate", None)
         if not callable(self._encode) or not isinstance(rate, int | float) or not 0 < rate <= SAMPLE_RATE:
             raise UserError(f"{self._name} must be callable, and have a frame_rate in frames a second. {_PROTOCOL}")
+        stated_rate = getattr(self._encode, "sample_rate", SAMPLE_RATE)
+        if not isinstance(stated_rate, Real) or stated_rate not in _SAMPLE_RATES:
+            raise UserError(
+                f"{self._name} has the sample_rate {stated_rate!r}. "
+                f"Give a whole number of Hz from {_SAMPLE_RATES[0]:,} to {_SAMPLE_RATES[-1]:,}."
+            )
+        self.sample_rate = round(float(stated_rate))
         self._timing = Timing(rate, getattr(self._encode, "offset_ms", 500 / rate))
         self._lookahead_ms = getattr(self._encode, "lookahead_ms", None)
         with torch.inference_mode():
-            trial = self._call(np.random.default_rng(0).normal(0, 0.01, 2 * SAMPLE_RATE).astype(np.float32))
+            trial = self._call(np.random.default_rng(0).normal(0, 0.01, 2 * self.sample_rate).astype(np.float32))
         self._dims = {layer: frames.shape[1] for layer, frames in trial.items()}
         self.layers = list(trial)
         if not self.layers or not all(map(is_layer_name, self.layers)):
@@ -70,8 +80,9 @@ class Custom:
             else dict(enumerate(output if isinstance(output, list | tuple) else [output]))
         )
         states = {str(layer): torch.as_tensor(frames).to(torch.float32, copy=True) for layer, frames in named.items()}
+        seconds = len(samples) / self.sample_rate
         for layer, frames in states.items():
-            if frames.ndim != 2 or not frames_fit(len(frames), len(samples) / SAMPLE_RATE, self._timing.frame_rate):
+            if frames.ndim != 2 or not frames_fit(len(frames), seconds, self._timing.frame_rate):
                 raise UserError(
                     f"{self._name} gave layer {layer} the shape {tuple(frames.shape)} for {len(samples):,} samples. "
                     f"Return (frames, dimensions) at {self._timing.frame_rate:g} frames a second."

@@ -1,4 +1,4 @@
-"""FastConformer encoders: transformers' `parakeet` and `nemotron_asr_streaming`."""
+"""FastConformer encoders: transformers' `parakeet`, `nemotron_asr_streaming` and `nemotron3_5_asr`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,17 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from turnprobe.extract.encoders.protocol import Options, States, block_submodules
+from turnprobe.extract.encoders.protocol import TRANSFORMERS, Options, States, block_submodules
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
 MODEL_TYPES = (
     "parakeet_ctc", "parakeet_rnnt", "parakeet_tdt", "parakeet_encoder",
-    "nemotron_asr_streaming", "nemotron_asr_streaming_encoder",
+    "nemotron_asr_streaming", "nemotron_asr_streaming_encoder", "nemotron3_5_asr",
 )  # fmt: skip
 
 
 class FastConformer:
     fragile_submodules: tuple[str, ...] = ()
+    sample_rate = SAMPLE_RATE
+    checked_against: str | None = TRANSFORMERS
 
     def __init__(self, model: Any, extractor: Any, options: Options) -> None:
         self.model = getattr(model, "encoder", model)

@@ -1,6 +1,6 @@
 """The one way from new audio to the frames that a cache would hold for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +9,18 @@ import numpy as np
 import torch
 
 from turnprobe.extract.cache.stream import Kind, Stream
-from turnprobe.extract.encoders.precision import Precision, half_types
-from turnprobe.extract.encoders.protocol import Encoder, stated_delays
-from turnprobe.extract.encoders.runner import Runner, Storage
+from turnprobe.extract.devices import half_types
+from turnprobe.extract.encoders.following import Follower
+from turnprobe.extract.encoders.pooling import Storage
+from turnprobe.extract.encoders.precision import Precision
+from turnprobe.extract.encoders.protocol import Encoder, Resumable, stated_delays
+from turnprobe.extract.encoders.runner import Runner
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import FRAME_RATE, Floats
+from turnprobe.extract.live_audio import LiveAudio
 from turnprobe.extract.preparation import base_streams
 from turnprobe.extract.prosody.names import PitchRange
+from turnprobe.extract.resampling import at_model_rate
 
 
 @dataclass(frozen=True)
@@ -71,25 +76,54 @@ class LiveReader:
 
     def read(self, native: Floats, rate: int, seconds: float) -> list[Floats]:
         """Return each layer's (frames, dims) for the first `seconds` of one channel. The rest of it is look-ahead."""
-        samples, base = base_streams(native, rate, seconds, self._base_names, self._pitch, self._storage.own_rates)
-        streams = {name: {"0": frames} for name, frames in base.items()}
-        streams |= {name: runner.encode_one(samples, seconds) for name, runner in self._runners.items()}
+        streams = self._streams(native, rate, seconds)
         return [streams[wanted.stream.name][wanted.layer] for wanted in self._layers]
 
-    def read_causally(self, heard: Floats, rate: int, frame: int) -> Floats:
-        """Return the streaming reading of one frame at 25 Hz, with the layers side by side."""
-        states = []
-        for wanted, frames in zip(self._layers, self.read(heard, rate, (frame + 1) / FRAME_RATE), strict=True):
-            ready = frame - self._delay(wanted, frame)
+    def followers(self, audio: LiveAudio, origin: float) -> dict[str, Follower]:
+        """Begin a cut for each stream whose encoder keeps its state, and has each frame ready in time."""
+        cannot = {wanted.stream.name for wanted in self._layers if not self._can_follow(wanted)}
+        return {name: Follower(runner, audio, origin) for name, runner in self._runners.items() if name not in cannot}
+
+    def read_causally(
+        self, heard: Floats, rate: int, frame: int, followed: Mapping[str, Mapping[str, Floats]] | None = None
+    ) -> Floats:
+        """Return the streaming reading of one frame at 25 Hz, with the layers side by side.
+
+        `followed` has that frame's states, by stream and layer, where a follower gave them.
+        """
+        followed, states = followed or {}, []
+        streams = self._streams(heard, rate, (frame + 1) / FRAME_RATE, but_for=followed)
+        for wanted in self._layers:
+            if wanted.stream.name in followed:
+                states.append(followed[wanted.stream.name][wanted.layer])
+                continue
+            frames, ready = streams[wanted.stream.name][wanted.layer], frame - self._delay(wanted, frame)
             states.append(frames[ready] if ready >= 0 else np.zeros_like(frames[0]))
         return np.concatenate(states)
+
+    def _streams(
+        self, native: Floats, rate: int, seconds: float, but_for: Container[str] = ()
+    ) -> dict[str, dict[str, Floats]]:
+        base = base_streams(native, rate, seconds, self._base_names, self._pitch, self._storage.own_rates)
+        return {name: {"0": frames} for name, frames in base.items()} | {
+            name: runner.encode_one(at_model_rate(native, rate, runner.encoder.sample_rate), seconds)
+            for name, runner in self._runners.items()
+            if name not in but_for
+        }
+
+    def _can_follow(self, wanted: LiveLayer) -> bool:
+        if not (wanted.stream.has_encoder and wanted.streams_by_itself):
+            return False
+        encoder = self._runners[wanted.stream.name].encoder
+        is_on_grid = encoder.timing(wanted.layer).frame_rate == FRAME_RATE and not self._delay(wanted, FRAME_RATE)
+        return is_on_grid and isinstance(encoder, Resumable)
 
     def _delay(self, wanted: LiveLayer, frame: int) -> int:
         """Return how far back from this frame the latest ready one is."""
         if not (wanted.stream.has_encoder and wanted.streams_by_itself):
             return 0
         encoder = self._runners[wanted.stream.name].encoder
-        delays = stated_delays(encoder, wanted.layer, frame + 1)
+        delays = stated_delays(encoder, wanted.layer, frame + 1, wanted.stream.resampling_ms or 0)
         return delays[frame] if delays else 0
 
 

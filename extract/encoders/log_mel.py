@@ -8,11 +8,13 @@ from torch import nn
 from turnprobe.extract import fbank
 from turnprobe.extract.cache.layout import FBANK_BINS
 from turnprobe.extract.encoders.protocol import States
-from turnprobe.extract.frames import Floats, Timing
+from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
 
 class LogMel:
     fragile_submodules: tuple[str, ...] = ()
+    sample_rate = SAMPLE_RATE
+    checked_against: str | None = None
 
     def __init__(self) -> None:
         self.model: nn.Module = nn.Identity()

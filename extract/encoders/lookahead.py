@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from turnprobe.extract.encoders.runner import Runner
-from turnprobe.extract.frames import SAMPLE_RATE, Floats, frame_at, rng_for, sample_at
+from turnprobe.extract.frames import Floats, frame_at, rng_for, sample_at
 
 CLIP_SECONDS = 8.0
 
@@ -27,11 +27,11 @@ class Lookahead:
 
 def measure_lookahead(runner: Runner, speech: Floats) -> dict[str, Lookahead]:
     """`speech` lasts CLIP_SECONDS."""
-    encoder = runner.encoder
+    encoder, rate = runner.encoder, runner.encoder.sample_rate
     found = {layer: Lookahead(as_stated=encoder.available_ms(layer, 1) is not None) for layer in runner.layers}
-    change = rng_for("change").normal(0, _CHANGE_LEVEL, sample_at(_CHANGE_SECONDS)).astype(np.float32)
+    change = rng_for("change").normal(0, _CHANGE_LEVEL, sample_at(_CHANGE_SECONDS, rate)).astype(np.float32)
     for times in ([_FIRST_TIME], [*_MORE_TIMES, *_around_stated_times(runner)]):
-        changed = [np.concatenate([speech[: sample_at(time)], change]) for time in times]
+        changed = [np.concatenate([speech[: sample_at(time, rate)], change]) for time in times]
         original, *others = runner.exact_states([speech, *changed])
         for layer, lookahead in found.items():
             for time, states in zip(times, others, strict=True):
@@ -43,7 +43,7 @@ def measure_lookahead(runner: Runner, speech: Floats) -> dict[str, Lookahead]:
                 reach_ms = math.inf if reach > _WHOLE_CUT_SHARE * time else 1000 * reach
                 lookahead.milliseconds = max(lookahead.milliseconds, reach_ms)
                 if (stated := encoder.available_ms(layer, earliest + 1)) is not None:
-                    lookahead.as_stated &= bool(stated[-1] >= 1000 * (sample_at(time) - 1) / SAMPLE_RATE)
+                    lookahead.as_stated &= bool(stated[-1] >= 1000 * (sample_at(time, rate) - 1) / rate)
         if all(lookahead.milliseconds == math.inf for lookahead in found.values()):
             break
     return found

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from turnprobe.extract.encoders import cpu_kernels
 from turnprobe.extract.encoders.protocol import Encoder
-from turnprobe.extract.errors import StoppedError, UserError
 from turnprobe.extract.frames import Floats
 
 PROMISED_COSINE = 0.999
@@ -28,39 +27,6 @@ class Precision:
 
     def __str__(self) -> str:
         return self.dtype + (f", with float32 for {', '.join(self.exact_parts)}" if self.exact_parts else "")
-
-
-def choose_device(requested: str | None) -> torch.device:
-    """CUDA when there is one, else MPS, else the CPU."""
-    if requested in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
-    try:
-        device = torch.device(requested)
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise UserError(
-            f"--device {requested} is not available here. Give cpu, cuda, cuda:N or mps, or leave it out."
-        ) from error
-    return device
-
-
-@contextmanager
-def memory_explained(what: str, device: torch.device) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise StoppedError(
-            f"{what} does not fit in {device}. Free it or pass --device cpu, and the same command goes on."
-        ) from error
-
-
-def half_types(device: torch.device) -> list[str]:
-    """Return the half types that are fast on this device, the more precise first."""
-    if device.type == "cpu":
-        features = torch.cpu.get_capabilities()
-        return ["bfloat16"] if any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")) else []
-    fast_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return ["float16", "bfloat16"] if fast_bfloat16 else ["float16"]
 
 
 def refine(
@@ -91,7 +57,7 @@ class Caster:
     """Moves an encoder between precisions. Norms and residual sums always stay in float32."""
 
     def __init__(self, encoder: Encoder, device: torch.device) -> None:
-        self._device = device
+        self._model, self._device = encoder.model, device
         self._submodules = {
             name: modules for layer in encoder.layers for name, modules in encoder.submodules(layer).items()
         }
@@ -104,21 +70,19 @@ class Caster:
         self._rerouted: dict[nn.Module, Callable[..., Any]] = {}
         self.precision = Precision()
         self.can_round = bool(self._submodules)
-        encoder.model.to(device)
         # cuDNN would otherwise run float32 convolutions with only 10 bits, too few for a reference or a difference.
         torch.backends.cudnn.allow_tf32 = False
 
-    def use(self, precision: Precision, as_library: bool = False) -> None:
-        """`as_library` leaves every layer its own code, for an independent answer."""
+    def use(self, precision: Precision) -> None:
         self.release()
         self.precision = precision
         exact = self._within({name: self._submodules[name] for name in precision.exact_parts})
         exact_weights = {weight for module in exact for weight in module.parameters(recurse=False)}
         for weight, original in self._originals.items():
-            weight.data = original.to(self._device, torch.float32 if weight in exact_weights else self._dtype)
+            weight.data = original.to(self._device).to(torch.float32 if weight in exact_weights else self._dtype)
+        self._model.to(self._device)
         self._rerouted = {module: partial(self._in_float32, module.forward) for module in exact}
-        if not as_library:
-            self._rerouted |= cpu_kernels.packed_forwards(self._within(self._submodules))
+        self._rerouted |= cpu_kernels.packed_forwards(self._within(self._submodules))
         for module, forward in self._rerouted.items():
             module.forward = forward
 
@@ -128,6 +92,7 @@ class Caster:
             weight.data = original
         while self._rerouted:
             del self._rerouted.popitem()[0].forward
+        self._model.cpu()
 
     @contextmanager
     def running(self) -> Iterator[None]:

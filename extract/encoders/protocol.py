@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -12,6 +12,7 @@ from turnprobe.extract.frames import Floats, Timing
 States = dict[str, Tensor]  # by layer, (frames, dims) at the layer's own rate
 
 FRONT_END = "front end"
+TRANSFORMERS, OWN_CODE = "transformers", "its own code"  # what an encoder's `reference` may be
 
 Number = TypeVar("Number", int, float)
 
@@ -35,13 +36,15 @@ class Options:
 
 
 class Encoder(Protocol):
-    """A frozen model that turns 16 kHz audio into named layers.
+    """A frozen model that turns audio into named layers.
 
     One that names `submodules` may run in half precision, and on several threads at once.
     """
 
     model: nn.Module
     layers: list[str]
+    sample_rate: int
+    checked_against: str | None  # None if `reference` could only repeat `states`
     fragile_submodules: tuple[str, ...]  # known to need more digits than bfloat16 has
 
     def dims(self, layer: str) -> int: ...
@@ -61,14 +64,24 @@ class Encoder(Protocol):
         """Return each cut's states, which do not depend on the rest of the batch. Stop at the last layer wanted."""
 
     def reference(self, samples: Floats) -> States:
-        """Return what the model's own library gives for this cut alone."""
+        """Return the states of this cut alone, by the model's own library if it has one."""
 
 
-def stated_delays(encoder: Encoder, layer: str, grid_frames: int) -> list[int] | None:
+@runtime_checkable
+class Resumable(Protocol):
+    """An encoder that can go on from where it stopped, so that live audio is encoded only once."""
+
+    def new_memory(self) -> Any: ...
+
+    def resume(self, samples: Floats, layers: Sequence[str], memory: Any) -> States:
+        """Return the states of whole frames that follow what `memory` has heard, and bring that up to date."""
+
+
+def stated_delays(encoder: Encoder, layer: str, grid_frames: int, resampling_ms: float) -> list[int] | None:
     """Return `Timing.delays` for a layer, or None if the encoder does not stream."""
     timing = encoder.timing(layer)
     available = encoder.available_ms(layer, timing.count_for(grid_frames))
-    return None if available is None else timing.delays(available, grid_frames)
+    return None if available is None else timing.delays(available + resampling_ms, grid_frames)
 
 
 def block_submodules(layer: str, attention: nn.Module, block: nn.Module) -> dict[str, list[nn.Module]]:

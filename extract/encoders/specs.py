@@ -1,10 +1,8 @@
 """From `[NAME=]SPEC` to a stream's name and the identity of its model."""
 
-import importlib.util
 import json
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +10,10 @@ from typing import Any
 
 from turnprobe.extract.cache.reading import check_stream_name
 from turnprobe.extract.digests import FileDigests, checksum_of, digest_of, file_signature
+from turnprobe.extract.encoders.user_modules import module_files
+from turnprobe.extract.encoders.weight_files import weight_files
 from turnprobe.extract.errors import UserError
 
-_MODEL_SUFFIXES = (".safetensors", ".bin")
 _MODEL_SETTINGS = ("config.json", "preprocessor_config.json")
 
 
@@ -65,29 +64,12 @@ class EncoderSpec:
 
     def _files(self) -> list[Path]:
         if self.is_code:
-            return _module_files(self.location.partition(":")[0])
+            return module_files(self.location.partition(":")[0])
         if not (path := Path(self.location)).is_absolute():
             return []
         if path.is_file():
             return [path]
-        return sorted(file for file in path.glob("*") if file.suffix in _MODEL_SUFFIXES or file.name in _MODEL_SETTINGS)
-
-
-def import_from_here() -> None:
-    """Let a user's module lie in the folder that the command runs in."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-
-
-def _module_files(module: str) -> list[Path]:
-    if module == "__main__":  # It holds the commands too, and workers have another.
-        return []
-    import_from_here()
-    try:
-        found = importlib.util.find_spec(module)
-    except (ImportError, ValueError):  # Loading it will say what is wrong.
-        return []
-    return [Path(found.origin)] if found and found.origin and Path(found.origin).is_file() else []
+        return sorted([*weight_files(path), *(file for file in path.glob("*") if file.name in _MODEL_SETTINGS)])
 
 
 def parse_options(options: Mapping[str, Any] | Iterable[str] | str | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""The wav2vec2 family: wav2vec2, HuBERT, WavLM, data2vec-audio and w2v-BERT."""
+"""The wav2vec2 family: wav2vec2 and its conformer, HuBERT, WavLM, data2vec-audio, UniSpeech and w2v-BERT."""
 
+import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -7,17 +8,18 @@ from functools import partial
 from typing import Any
 
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
+from turnprobe.extract.devices import torch_threads
 from turnprobe.extract.encoders import cpu_kernels
-from turnprobe.extract.encoders.protocol import FRONT_END, Options, States, block_submodules
+from turnprobe.extract.encoders.protocol import FRONT_END, TRANSFORMERS, Options, States, block_submodules
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
-MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "wav2vec2-bert")
+_BERT, _CONFORMER = "wav2vec2-bert", "wav2vec2-conformer"
+MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat", _BERT, _CONFORMER)
 
 _BERT_WINDOW_MS, _BERT_HOP_MS = 25, 10
 _CPU_PIECE_FRAMES = 100
@@ -29,16 +31,20 @@ warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
 class Wav2Vec2:
     """Runs the front end cut by cut, since padding would reach every state through its norms and convolutions."""
 
+    sample_rate = SAMPLE_RATE
+    checked_against: str | None = TRANSFORMERS
+
     def __init__(self, model: Any, extractor: Any, options: Options) -> None:
         self.model = model
         self.layers = [str(number) for number in range(len(model.encoder.layers) + 1)]
         self._extractor = extractor
-        self._reads_mel = model.config.model_type == "wav2vec2-bert"
+        self._reads_mel = model.config.model_type == _BERT
+        self._is_conformer = model.config.model_type in (_BERT, _CONFORMER)  # Its blocks know their own positions.
         # Middle layers magnify its rounding in about one cut in fifty, too rarely for the check to meet.
         self.fragile_submodules: tuple[str, ...] = () if self._reads_mel else (FRONT_END,)
         for module in model.modules():
             if parametrize.is_parametrized(module, "weight"):
-                with threadpool_limits(1):  # The weight's norm would round differently for each number of threads.
+                with torch_threads(1):  # The weight's norm would round differently for each number of threads.
                     parametrize.remove_parametrizations(module, "weight")
                 module.weight = nn.Parameter(module.weight, requires_grad=False)  # A frozen one is left as a buffer.
         for block in model.encoder.layers if model.config.model_type == "wavlm" else ():
@@ -63,12 +69,13 @@ class Wav2Vec2:
     def submodules(self, layer: str) -> dict[str, list[nn.Module]]:
         if layer != "0":
             block = self.model.encoder.layers[int(layer) - 1]
-            return block_submodules(layer, block.self_attn if self._reads_mel else block.attention, block)
+            return block_submodules(layer, block.self_attn if self._is_conformer else block.attention, block)
         if self._reads_mel:
             return {}
         # The second convolution is half of the front end's work, and a twentieth of its rounding error.
         _, second, *later = self.model.feature_extractor.conv_layers
-        return {FRONT_END: later, "second convolution": [second], "positions": [self.model.encoder.pos_conv_embed]}
+        positions = {} if self._is_conformer else {"positions": [self.model.encoder.pos_conv_embed]}
+        return {FRONT_END: later, "second convolution": [second]} | positions
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
         inputs = [self._front_end(samples) for samples in batch]
@@ -101,7 +108,7 @@ class Wav2Vec2:
         with torch.autocast(frames.device.type, enabled=False):
             projected = self.model.feature_projection(frames[None])
         hidden = projected[0] if isinstance(projected, tuple) else projected
-        if not self._reads_mel:
+        if not self._is_conformer:
             hidden = hidden + self.model.encoder.pos_conv_embed(hidden)
             if "StableLayerNorm" not in type(self.model.encoder).__name__:
                 hidden = self.model.encoder.layer_norm(hidden)
@@ -135,17 +142,39 @@ def run_blocks(model: Any, hidden: Tensor, real: Tensor, first: int, last: int) 
     """Yield the layers after `first`, up to `last`, from layer `first` of a padded batch."""
     encoder, (cuts, frames) = model.encoder, real.shape
     arguments: dict[str, Any] = {"attention_mask": additive_mask(real, hidden.dtype)}
-    if model.config.model_type == "wav2vec2-bert":
-        positions = encoder.embed_positions(hidden) if encoder.embed_positions else None
-        arguments |= {"conv_attention_mask": real, "relative_position_embeddings": positions}
+    if model.config.model_type == _BERT:
+        arguments |= {"conv_attention_mask": real, "relative_position_embeddings": _positions(encoder, hidden)}
+    elif model.config.model_type == _CONFORMER:
+        arguments |= {"relative_position_embeddings": _positions(encoder, hidden)}
     elif model.config.model_type == "wavlm":
         first_attention = encoder.layers[0].attention  # It alone holds the position bias.
         bias = first_attention.to(hidden.device).compute_bias(frames, frames)
         arguments = {"attention_mask": real, "position_bias": bias.repeat(cuts, 1, 1)}
     for block in encoder.layers[first:last]:
-        hidden = block(hidden, **arguments)
+        runnable = partial(_conformer_block, block, real) if model.config.model_type == _CONFORMER else block
+        hidden = runnable(hidden, **arguments)
         hidden = hidden[0] if isinstance(hidden, tuple) else hidden
         yield hidden
+
+
+def _positions(encoder: Any, hidden: Tensor) -> Tensor | None:
+    """The library keeps its last answer, which threads would share, and which training cannot take from validation."""
+    if encoder.embed_positions is None:
+        return None
+    afresh = copy.copy(encoder.embed_positions)
+    afresh.cached_sequence_length = None
+    return afresh(hidden).to(hidden.device)
+
+
+def _conformer_block(block: Any, real: Tensor, hidden: Tensor, **arguments: Any) -> Tensor:
+    """The library's own would convolve over the padding."""
+    hidden = hidden + block.ffn1(block.ffn1_layer_norm(hidden)) / 2
+    hidden = hidden + block.self_attn_dropout(block.self_attn(block.self_attn_layer_norm(hidden), **arguments)[0])
+    module = block.conv_module
+    gated = module.glu(module.pointwise_conv1(module.layer_norm(hidden).mT)) * real[:, None]
+    convolved = module.pointwise_conv2(module.activation(module.batch_norm(module.depthwise_conv(gated))))
+    hidden = hidden + module.dropout(convolved).mT
+    return block.final_layer_norm(hidden + block.ffn2(block.ffn2_layer_norm(hidden)) / 2)
 
 
 def _frames_first(attention: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

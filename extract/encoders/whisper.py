@@ -10,13 +10,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from turnprobe.extract.encoders import cpu_kernels
-from turnprobe.extract.encoders.protocol import FRONT_END, Options, States, block_submodules
+from turnprobe.extract.encoders.protocol import FRONT_END, TRANSFORMERS, Options, States, block_submodules
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
 
 class Whisper:
     fragile_submodules: tuple[str, ...] = ()
+    sample_rate = SAMPLE_RATE
+    checked_against: str | None = TRANSFORMERS
 
     def __init__(self, model: Any, extractor: Any, options: Options) -> None:
         self.model = model.encoder
@@ -66,9 +68,14 @@ class Whisper:
         return [{layer: kept[int(layer)][row, :count] for layer in layers} for row, count in enumerate(counts)]
 
     def reference(self, samples: Floats) -> States:
-        if self._window < self._extractor.chunk_length:  # transformers takes only the whole window.
-            return self.states([samples], self.layers)[0]
-        hidden = self.model(self._log_mel([samples]), output_hidden_states=True).hidden_states
+        log_mel, config, positions = self._log_mel([samples]), self.model.config, self.model.embed_positions
+        # transformers takes only the window that the model was made for.
+        config.max_source_positions = log_mel.shape[2] // 2
+        self.model.embed_positions = nn.Embedding.from_pretrained(positions.weight[: config.max_source_positions])
+        try:
+            hidden = self.model(log_mel, output_hidden_states=True).hidden_states
+        finally:
+            config.max_source_positions, self.model.embed_positions = positions.num_embeddings, positions
         return {
             layer: states[0, : self._frame_count(samples)] for layer, states in zip(self.layers, hidden, strict=True)
         }

@@ -233,11 +233,11 @@ class Experiment:
 
 def checked_preset(preset: str | None, device: str | None, **positive: float | None) -> str:
     """Return the preset, which by default follows the device, once the numbers given with it make sense."""
-    from turnprobe.extract.encoders.precision import choose_device
+    from turnprobe.extract.devices import choose_device
 
     for option, value in positive.items():
         if value is not None and not 0 < value < math.inf:
             raise UserError(f"--{option} is {value}. Give a number above 0.")
-    on_cpu = choose_device(device).type == "cpu"
-    require_choice("preset", preset := preset or ("small" if on_cpu else "paper"), PRESETS)
+    on_cuda = choose_device(device).type == "cuda"
+    require_choice("preset", preset := preset or ("paper" if on_cuda else "small"), PRESETS)
     return preset

@@ -11,10 +11,10 @@ import torch
 
 from turnprobe.extract.audio import Audio
 from turnprobe.extract.cache.stream import Kind, Stream
+from turnprobe.extract.devices import choose_device
 from turnprobe.extract.encoders.live import LiveLayer, LiveReader
-from turnprobe.extract.encoders.precision import choose_device
+from turnprobe.extract.encoders.pooling import Storage
 from turnprobe.extract.encoders.protocol import Encoder, Options
-from turnprobe.extract.encoders.runner import Storage
 from turnprobe.extract.encoders.specs import EncoderSpec
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Floats

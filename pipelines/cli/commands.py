@@ -300,6 +300,13 @@ def import_(
     pipelines.import_stream(**locals())
 
 
+@app.command()
+def selftest(device: Device = None) -> None:
+    """Check that every encoder family and recogniser gives on this device what it gives on the CPU."""
+    if not pipelines.selftest(device):
+        raise typer.Exit(1)
+
+
 add_commands(app)
 
 

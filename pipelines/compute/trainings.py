@@ -41,7 +41,7 @@ def run_tasks(
     """
     if not tasks:
         return
-    from turnprobe.extract.encoders.precision import choose_device
+    from turnprobe.extract.devices import choose_device
 
     chosen = choose_device(device)
     apart = chosen.type == "cpu" and frames >= _FEWEST_FRAMES_APART
@@ -65,14 +65,7 @@ def run_tasks(
 
 
 def _run(task: TrainingTask, resources: Resources, threads: int) -> None:
-    import torch
+    from turnprobe.extract.devices import memory_explained, torch_threads
 
-    from turnprobe.extract.encoders.precision import memory_explained
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with memory_explained("One batch of this training", resources.device):
-            task(resources)
-    finally:
-        torch.set_num_threads(before)
+    with torch_threads(threads), memory_explained("One batch of this training", resources.device):
+        task(resources)

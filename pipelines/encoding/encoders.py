@@ -109,7 +109,7 @@ def _is_complete(cache: Cache, held: Stream, spec: EncoderSpec, asked: EncodeOpt
 
 
 def _loaded(model: NamedModel, asked: EncodeOptions, held: Stream | None) -> PendingEncoder:
-    from turnprobe.extract.encoders.precision import choose_device
+    from turnprobe.extract.devices import choose_device
     from turnprobe.extract.encoders.protocol import Options
 
     choose_device(asked.device)

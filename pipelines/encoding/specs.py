@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def load_spec(spec: EncoderSpec, options: "Options") -> tuple["Encoder", str | None]:
     """Return the encoder, and its revision on the hub."""
     from turnprobe.extract.encoders.loading import load_encoder
-    from turnprobe.recognizers.prosody_encoder import FrozenProsodyEncoder
+    from turnprobe.recognizers.frozen_prosody_encoder import FrozenProsodyEncoder
 
     if spec.kind or kind_in(Path(spec.location)) != PROSODY_ENCODER:
         return load_encoder(spec.source, options)

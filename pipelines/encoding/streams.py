@@ -16,6 +16,7 @@ from turnprobe.extract.cache.writer import Damage, LayerOverflowError
 from turnprobe.extract.digests import digest_of
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import FRAME_RATE
+from turnprobe.extract.resampling import resampling_reach_ms
 from turnprobe.extract.writing import ChosenPrecision, EncoderWork, WritePlan
 from turnprobe.pipelines.console import say, size_text
 from turnprobe.pipelines.encoding.encoders import PendingEncoder
@@ -103,7 +104,7 @@ def _is_stored_exactly(cache: Cache, stream: Stream) -> bool:
 
 
 def _encode(writer: Writer, plan: WritePlan, pending: PendingEncoder, device: str | None) -> None:
-    from turnprobe.extract.encoders.runner import Storage
+    from turnprobe.extract.encoders.pooling import Storage
 
     cache, name, began = plan.cache, pending.stream.name, time.monotonic()
     storage = Storage(own_rates=cache.task == ASR, exact=_is_stored_exactly(cache, pending.stream))
@@ -135,18 +136,23 @@ def _begin(cache: Cache, pending: PendingEncoder, dtype: str, chosen: ChosenPrec
 
     stream, encoder, longest = pending.stream, pending.encoder, int(cache.cuts["frames"].max())
     if stream.made_from is None:  # An audit's stream runs as the one that it audits, which has said this.
-        fidelity = f"Worst layer's cosine to float32: {chosen.cosine:.4f}"
-        say(f"{stream.name}: on {chosen.device} in {chosen.precision}. {fidelity}.")
-    if chosen.cosine < PROMISED_COSINE:
+        say(f"{stream.name}: {_how_it_runs(encoder, chosen)}")
+    if chosen.cosine is not None and chosen.cosine < PROMISED_COSINE:
         say(f"Warning: {stream.name} is under a cosine of {PROMISED_COSINE}. --precision auto would not accept that.")
+    if pending.is_new and stream.made_from is None:
+        rates = cache.attributes["corpus"]["sample_rates"]
+        stream = replace(stream, resampling_ms=resampling_reach_ms(rates, encoder.sample_rate))
+    resampling_ms = stream.resampling_ms or 0
     how: dict[str, Any] = {
         "spec": stream.spec,
         "device": chosen.device,
         "precision": chosen.precision.dtype,
         "float32_parts": list(chosen.precision.exact_parts),
         "cosine": chosen.cosine,
+        "checked_against": encoder.checked_against,
+        "sample_rate": encoder.sample_rate,
         "versions": versions("torch", "transformers"),
-        "delays": {layer: stated_delays(encoder, layer, longest) for layer in encoder.layers},
+        "delays": {layer: stated_delays(encoder, layer, longest, resampling_ms) for layer in encoder.layers},
     }
     if cache.task == ASR:
         how["frame_rates"] = {layer: encoder.timing(layer).frame_rate for layer in encoder.layers}
@@ -157,6 +163,18 @@ def _begin(cache: Cache, pending: PendingEncoder, dtype: str, chosen: ChosenPrec
         cache_writer.update_stream(cache, stream.name, **how)
     for layer in set(pending.layers) - set(cache.layers(stream.name)):
         cache_writer.create_layer(cache, stream.name, layer, encoder.dims(layer), dtype)
+
+
+def _how_it_runs(encoder: "Encoder", chosen: ChosenPrecision) -> str:
+    from turnprobe.extract.encoders.protocol import OWN_CODE
+
+    if chosen.cosine is None:
+        return f"on {chosen.device}, as its own code runs it. There is no independent answer to check it against."
+    caveat = " There is no independent answer." if encoder.checked_against == OWN_CODE else ""
+    return (
+        f"on {chosen.device} in {chosen.precision}. Worst layer's cosine to {encoder.checked_against}, in float32 on "
+        f"the CPU: {chosen.cosine:.4f}.{caveat}"
+    )
 
 
 def _encoder_id(cache: Cache, stream: Stream) -> str:

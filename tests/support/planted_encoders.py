@@ -51,3 +51,15 @@ def short_only(samples):
 
 
 short_only.frame_rate = 50
+
+
+class Counter:
+    """How many thousand samples it was given, in every frame."""
+
+    frame_rate, lookahead_ms = 25, 40
+
+    def __init__(self, rate):
+        self.sample_rate = rate
+
+    def __call__(self, samples):
+        return np.full((len(samples) * 25 // self.sample_rate, 1), round(len(samples) / 1000))

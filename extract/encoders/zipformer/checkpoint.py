@@ -4,13 +4,14 @@ import argparse
 import itertools
 import pickle
 import re
-from pathlib import Path, PosixPath, PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import torch
 from huggingface_hub import hf_hub_download, list_repo_files
 from safetensors import SafetensorError
 from torch import Tensor
 
+from turnprobe.extract.encoders.weight_files import refuse_lfs_pointers
 from turnprobe.extract.encoders.zipformer.blocks import LayerSizes
 from turnprobe.extract.encoders.zipformer.network import Network, StackSizes
 from turnprobe.extract.errors import UserError
@@ -18,6 +19,12 @@ from turnprobe.extract.errors import UserError
 # A layer's own `bypass_scale` is left over from an earlier design, and nothing reads it.
 _UNUSED = re.compile(r".*layers\.\d+\.bypass_scale")
 _HUB_FILES = ("model.pt", "pretrained.pt", "model.safetensors")
+# Python 3.13 alone pickles paths as of `pathlib._local`. Nothing reads them, so one class stands for all.
+_PATHS = [
+    (PurePosixPath, f"{module}.{name}")
+    for module in ("pathlib", "pathlib._local")
+    for name in ("PosixPath", "PurePosixPath", "WindowsPath", "PureWindowsPath")
+]
 
 
 def find_checkpoint(source: str) -> tuple[Path, str | None]:
@@ -101,9 +108,10 @@ def _stored_name(name: str, stacks: list[StackSizes]) -> str:
 def _encoder_tensors(path: Path) -> dict[str, Tensor]:
     try:
         # Training checkpoints also hold their settings, some of them paths.
-        with torch.serialization.safe_globals([PosixPath, PurePosixPath, argparse.Namespace]):
+        with torch.serialization.safe_globals([*_PATHS, argparse.Namespace]):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError, SafetensorError) as error:
+        refuse_lfs_pointers([path])
         raise UserError(
             f"{path} is not a checkpoint of plain tensors, the only kind that is safe to load. Give the pretrained.pt "
             "or model.pt that the recipe's export writes, not a TorchScript or ONNX file."

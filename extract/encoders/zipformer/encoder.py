@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,11 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from turnprobe.extract.encoders.protocol import FRONT_END, Options, States
-from turnprobe.extract.encoders.zipformer.checkpoint import load_network
-from turnprobe.extract.encoders.zipformer.network import WHOLE, StackSizes
+from turnprobe.extract.encoders.protocol import FRONT_END, OWN_CODE, Options, States
+from turnprobe.extract.encoders.zipformer.network import WHOLE, Network, StackSizes
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.fbank import fbank
-from turnprobe.extract.frames import Floats, Timing
+from turnprobe.extract.frames import SAMPLE_RATE, Floats, Timing
 
 _FINAL = "final"
 _FEWEST_ROWS = 9
@@ -23,10 +21,11 @@ _FEWEST_ROWS = 9
 
 class Zipformer:
     fragile_submodules: tuple[str, ...] = ()
+    sample_rate = SAMPLE_RATE
+    checked_against: str | None = OWN_CODE
 
-    def __init__(self, checkpoint: Path, options: Options, trained: bool) -> None:
-        self.model: Any = load_network(checkpoint, options.number("pos_head_dim", 4, 1, 64), trained)
-        self.model.eval().requires_grad_(False)
+    def __init__(self, network: Network, options: Options) -> None:
+        self.model: Any = network.eval().requires_grad_(False)
         self._sizes: list[StackSizes] = self.model.sizes
         self.layers = [*(f"stack{number}" for number in range(len(self._sizes))), _FINAL]
         self._chunk = self._left_chunks = WHOLE

@@ -50,6 +50,15 @@ def test_without_avx_512_linear_layers_stay_torchs_and_a_convolution_keeps_its_t
     torch.testing.assert_close(found, conv(inputs))
 
 
+def test_an_untested_torch_is_asked_for_no_private_name(on_onednn, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "_IS_TESTED_TORCH", False)
+    monkeypatch.setattr(torch.ops, "mkldnn", None)
+    conv, inputs = nn.Conv1d(8, 8, 4, padding="valid"), torch.randn(2, 8, 65)
+    forwards = cpu_kernels.packed_forwards([conv, nn.Linear(8, 8), nn.Conv1d(8, 8, 3, groups=2)])
+    assert list(forwards) == [conv]
+    torch.testing.assert_close(forwards[conv](inputs), conv(inputs))
+
+
 @pytest.mark.parametrize("offset", [0, 128, -128])
 def test_attention_in_bfloat16_survives_scores_whose_exponential_would_not(offset):
     torch.manual_seed(0)

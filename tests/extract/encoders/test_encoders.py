@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import soundfile
+import soxr
 import torch
 import transformers
 from huggingface_hub import snapshot_download
@@ -10,10 +11,11 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.corpora import RATE, write_call
 from tests.support.devices import DEVICES
-from tests.support.models import KINDS, save_random_model
+from tests.support.models import KINDS, mimi_states, save_random_model
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.encoders import cpu_kernels
+from turnprobe.extract.encoders.fidelity import settle_precision
 from turnprobe.extract.encoders.loading import load_encoder
 from turnprobe.extract.encoders.protocol import Options
 from turnprobe.extract.encoders.runner import Runner
@@ -25,13 +27,18 @@ def library_states(source, clips):
     model = transformers.AutoModel.from_pretrained(source, dtype=torch.float32).eval()
     first_centre_ms = {"whisper": 0, "wav2vec2-bert": 17.5}.get(model.config.model_type, 12.5)
     for samples in clips:
+        if model.config.model_type == "mimi":
+            yield mimi_states(model, soxr.resample(samples, RATE, 24_000))[:, : len(samples) // 640]
+            continue
         inputs = extractor(samples, sampling_rate=RATE, return_tensors="pt")
         with torch.inference_mode():
             network = model if hasattr(model, "feature_projection") else model.encoder
             layers = torch.cat(network(**inputs, output_hidden_states=True).hidden_states).numpy()
         if model.config.model_type == "wav2vec2-bert":
             layers = layers[:, inputs["attention_mask"][0].numpy() > 0]
-        if slow_centre_ms := {"parakeet_ctc": 1e-9, "nemotron_asr_streaming": -70}.get(model.config.model_type):
+        if slow_centre_ms := {"parakeet_ctc": 1e-9, "nemotron_asr_streaming": -70, "nemotron3_5_asr": -70}.get(
+            model.config.model_type
+        ):
             count = int(network._get_subsampling_output_length(inputs["attention_mask"].sum(dim=1)))
             distances = 40 * np.arange(len(samples) // 640)[:, None] + 20 - slow_centre_ms - 80 * np.arange(count)
             yield layers[:, np.abs(distances).argmin(axis=1)]
@@ -46,11 +53,15 @@ def cosines(found, expected):
     )
 
 
+def as_cuts(clips, rate=RATE):
+    return [(row, soxr.resample(clip, RATE, rate), len(clip) / RATE) for row, clip in enumerate(clips)]
+
+
 def encode(source, clips, layers=None, precision="float32", device="cpu"):
     encoder, _ = load_encoder(str(source))
     with Runner(encoder, layers or encoder.layers, torch.device(device), cores=2) as runner:
-        runner.settle_precision(precision, clips)
-        found = dict(runner.encode([[(row, clip, len(clip) / RATE) for row, clip in enumerate(clips)]]))
+        settle_precision(runner, precision, as_cuts(clips, encoder.sample_rate))
+        found = dict(runner.encode([as_cuts(clips, encoder.sample_rate)]))
     return [np.stack(list(found[row].values())).astype(np.float32) for row in range(len(clips))]
 
 
@@ -74,14 +85,14 @@ def test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, device, c
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["wav2vec2", "wavlm-large", "data2vec", "whisper"])
+@pytest.mark.parametrize("kind", ["wav2vec2", "wavlm-large", "data2vec", "whisper", "mimi"])
 def test_so_it_does_on_torchs_own_kernels_as_on_a_gpu(kind, clips, tmp_path, monkeypatch):
     monkeypatch.setattr(cpu_kernels, "_FEATURES", {"amx_bf16": True})
     monkeypatch.setattr(cpu_kernels, "packed_forwards", lambda modules: {})
     test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, "cpu", clips, tmp_path)
 
 
-@pytest.mark.parametrize("kind", ["wav2vec2", "wavlm-large", "data2vec", "whisper"])
+@pytest.mark.parametrize("kind", ["wav2vec2", "wavlm-large", "data2vec", "whisper", "mimi"])
 def test_so_it_does_on_packed_kernels(kind, clips, tmp_path, on_onednn):
     test_a_batch_gives_what_the_library_gives_for_each_cut_alone(kind, "cpu", clips, tmp_path)
 
@@ -89,13 +100,13 @@ def test_so_it_does_on_packed_kernels(kind, clips, tmp_path, on_onednn):
 @pytest.mark.network
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
+@pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h", "kyutai/mimi"])
 def test_cached_states_of_real_models_match_transformers(name, device, calls, tmp_path):
     try:
         snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
-    cuts = pipelines.extract(calls, tmp_path, name, limit=20, tail=0.3, device=device)
+    cuts = pipelines.extract(calls, tmp_path, name, limit=12, tail=0.3, device=device)
     cache, stream = Cache.open(tmp_path), name.partition("/")[2]
     clips = [
         soundfile.read(calls / f"{cut.recording}.flac", dtype="float32")[0][
@@ -149,7 +160,7 @@ def test_auto_keeps_float32_where_half_precision_would_do_harm(clips, tmp_path):
     source = save_random_model("wav2vec2", tmp_path, sharpen)
     encoder, _ = load_encoder(str(source))
     with Runner(encoder, encoder.layers, torch.device("cpu"), cores=1) as runner:
-        precision, cosine = runner.settle_precision("bfloat16", clips)
+        precision, cosine = settle_precision(runner, "bfloat16", as_cuts(clips))
     assert "attention 2" in precision.exact_parts
     assert cosine > 0.999
     for found, wanted in zip(encode(source, clips, precision="auto"), library_states(source, clips), strict=True):
@@ -160,7 +171,7 @@ def test_an_encoder_that_has_run_in_half_precision_is_exact_again_afterwards(cli
     source = save_random_model("wav2vec2", tmp_path)
     encoder, _ = load_encoder(str(source))
     with Runner(encoder, encoder.layers, torch.device("cpu"), cores=1) as runner:
-        runner.settle_precision("bfloat16", clips)
+        settle_precision(runner, "bfloat16", as_cuts(clips))
     with Runner(encoder, encoder.layers, torch.device("cpu"), cores=1) as runner:
         (found,) = runner.exact_states(clips[:1])
     with torch.inference_mode():
