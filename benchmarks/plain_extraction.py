@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import soxr
 import torch
 import transformers
 
@@ -13,14 +14,18 @@ def main(name: str, wavs: Path, output: Path, precision: str) -> None:
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
     model.to("cuda" if torch.cuda.is_available() else "cpu")
-    encoder = model.encoder if model.config.model_type == "whisper" else model
+    kind = model.config.model_type
+    encoder, frame_rate = model.encoder if kind in ("whisper", "mimi") else model, 25 if kind == "mimi" else 50
     output.mkdir()
     for path in sorted(wavs.iterdir()):
         samples, rate = soundfile.read(path, dtype="float32")
-        inputs = extractor(samples, sampling_rate=rate, return_tensors="pt", device=model.device.type).to(model.device)
+        if rate != extractor.sampling_rate:
+            samples, rate = soxr.resample(samples, rate, extractor.sampling_rate), extractor.sampling_rate
+        where = {"device": model.device.type} if kind == "whisper" else {}
+        inputs = extractor(samples, sampling_rate=rate, return_tensors="pt", **where).to(model.device)
         with torch.inference_mode(), torch.autocast(model.device.type, enabled=precision == "autocast"):
             layers = encoder(**inputs, output_hidden_states=True).hidden_states
-        np.save(output / path.stem, torch.cat(layers)[:, : len(samples) // 320].half().cpu().numpy())
+        np.save(output / path.stem, torch.cat(layers)[:, : -(-len(samples) * frame_rate // rate)].half().cpu().numpy())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The prosody bank against openSMILE's eGeMAPS low-level descriptors, on one core."""
+"""The prosody bank on one core. openSMILE's eGeMAPS descriptors are only a yardstick: they are other features."""
 
 import os
 import tempfile

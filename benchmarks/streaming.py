@@ -11,9 +11,9 @@ from loky import cpu_count
 from benchmarks.timing import Race, corpus, timed
 from tests.support.zipformer_package import LARGE, Reference
 from turnprobe import pipelines
-from turnprobe.extract.encoders.fidelity import settle_precision
 from turnprobe.extract.encoders.loading import load_encoder
 from turnprobe.extract.encoders.runner import Runner
+from turnprobe.extract.encoders.settling import settle_precision
 from turnprobe.extract.fbank import fbank
 from turnprobe.extract.frames import SAMPLE_RATE
 

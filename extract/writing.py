@@ -31,7 +31,7 @@ Written = dict[tuple[str, str], list[int]]  # shards, by stream and layer
 # Cuts are batched within fixed groups, so a resumed or shared-out run rounds exactly as an undisturbed one.
 GROUP_CUTS = 64
 
-_CHECKED_CUTS = 4
+_CHECKED_CUTS = 8
 _MOST_WORKERS = 16
 _ENCODER_CORES_PER_WORKER = 4
 _FBANK_ROUNDING = 0.05  # in log energy: far above another machine's rounding, and far below any edit
@@ -69,6 +69,7 @@ class WritePlan:
     base: Collection[str] = ()
     work: EncoderWork | None = None
     kept_frames: slice = field(default_factory=lambda: slice(None))  # of each cut's encoder states
+    purpose: str = ""  # what these cuts are, if not the run's own
 
     @cached_property
     def cuts(self) -> list[dict[Any, Any]]:
@@ -76,7 +77,8 @@ class WritePlan:
 
     @property
     def title(self) -> str:
-        return self.work.stream.name if self.work else " and ".join(list(self.base)[:2])
+        streams = self.work.stream.name if self.work else " and ".join(list(self.base)[:2])
+        return f"{self.purpose} of {streams}" if self.purpose else streams
 
     def checked_rows(self) -> list[int]:
         """Return the cuts that an encoder is checked on, by different speakers as far as they go."""
@@ -88,11 +90,14 @@ class WritePlan:
             yield row, cut.samples, cut.order.seconds
 
     def choose_precision(self, runner: "Runner") -> ChosenPrecision:
-        from turnprobe.extract.encoders.fidelity import settle_precision
+        from turnprobe.extract.encoders.precision import Precision
+        from turnprobe.extract.encoders.settling import settle_precision
 
         assert self.work
+        stream = self.work.stream
+        began = Precision(padding_step=stream.padding_step) if stream.precision else None
         cuts = self.checked_cuts(runner.encoder.sample_rate)
-        precision, cosine = settle_precision(runner, self.work.stream.requested_precision, cuts)
+        precision, cosine = settle_precision(runner, stream.requested_precision, cuts, began)
         return ChosenPrecision(precision, cosine, str(runner.device))
 
     def writers(self, rows: range, marks: bool = True) -> tuple[Writers, Writers]:

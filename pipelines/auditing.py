@@ -15,11 +15,12 @@ from turnprobe.extract.cache.stream import Kind, Stream
 from turnprobe.extract.cache.writer import create_cache, write_table
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import GRACE_FRAMES, rng_for, sample_at
-from turnprobe.extract.writing import AudioOf, StreamWriter, WritePlan
-from turnprobe.pipelines.console import progress, say
+from turnprobe.extract.writing import AudioOf, WritePlan
+from turnprobe.pipelines.console import say
 from turnprobe.pipelines.encoding.encoders import PendingEncoder
 from turnprobe.pipelines.encoding.specs import reload_encoder
-from turnprobe.pipelines.encoding.streams import damage_in, forget_damage, require_possible, write_streams
+from turnprobe.pipelines.encoding.streams import Writer, damage_in, forget_damage, require_possible, write_streams
+from turnprobe.pipelines.encoding.writers import writer_for
 from turnprobe.pipelines.options import PathLike, as_path, command, job_count
 from turnprobe.pipelines.reporting import after_change
 from turnprobe.pipelines.run.audio import audio_of, remembered_digests
@@ -36,7 +37,7 @@ from turnprobe.probes.sampling import draw_sample
 if TYPE_CHECKING:
     from turnprobe.extract.encoders.protocol import Encoder
 
-_DEFAULTS = {"cuts": 1000, "frames": 4}
+_DEFAULTS = {"cuts": 2000, "frames": 4}
 _KEPT_FRAMES = {PREFIXES: slice(-1 - GRACE_FRAMES, -GRACE_FRAMES), PLACEBO: slice(None)}
 
 
@@ -50,17 +51,22 @@ def audit(
     device: str | None = None,
     overwrite: bool = False,
     jobs: int | None = None,
+    scheduler: str | None = None,
 ) -> pd.DataFrame:
     """Audit every encoder that is not yet audited, and return each layer's look-ahead in milliseconds.
 
-    `cuts` and `frames` size the sample: by default as in an earlier audit, or else 4 frames each for 1,000 cuts.
+    `cuts` and `frames` size the sample: by default as in an earlier audit, or else 4 frames each for 2,000 cuts.
     """
     cache, cores = Cache.open(as_path(run)).require_task(TURNS, "audit"), job_count(jobs)
     folder = cache.run / AUDIT
-    with working_in(cache.run), stream_locked(cache.run, "_audit", wait=True):
+    with (
+        working_in(cache.run),
+        stream_locked(cache.run, "_audit", wait=True),
+        writer_for(scheduler, cache.run, device, cores) as writer,
+    ):
         streams = _finished_streams(cache)
         settings = _settings(folder, {"cuts": cuts, "frames": frames}, overwrite)
-        auditor = _Auditor(cache, corpus, device, cores)
+        auditor = _Auditor(cache, corpus, writer, device, None if scheduler else device, cores)
         if overwrite:
             with staging(cache.run, AUDIT, "-".join(map(str, settings.values()))) as staged:
                 auditor.complete(staged, settings, streams)
@@ -109,7 +115,9 @@ def _settings(folder: Path, asked: dict[str, int | None], overwrite: bool) -> di
 class _Auditor:
     cache: Cache
     moved_to: PathLike | None
-    device: str | None
+    writer: Writer
+    device: str | None  # the writer's
+    own_device: str | None  # this process's, which measures the look-ahead
     cores: int
 
     def complete(self, folder: Path, settings: dict[str, int], streams: list[Stream]) -> None:
@@ -135,7 +143,7 @@ class _Auditor:
         from turnprobe.extract.devices import choose_device
         from turnprobe.extract.encoders.log_mel import LogMel
 
-        choose_device(self.device)
+        choose_device(self.own_device)
         digests = remembered_digests(self.cache.run)
         return {stream.name: reload_encoder(stream, digests) if stream.has_encoder else LogMel() for stream in streams}
 
@@ -180,8 +188,8 @@ class _Auditor:
                 copy = replace(stream, made_from=stream.id, tuned_on=None, seconds=None)
                 base, pending = [], [PendingEncoder(copy, encoder, layers, is_new)]
             require_possible(cache, base, pending)
-            writer = StreamWriter(self.cores, lambda title, total, name=name: progress(f"{name} of {title}", total))  # type: ignore[misc]
-            write_streams(writer, WritePlan(cache, audio, base, kept_frames=_KEPT_FRAMES[name]), pending, self.device)
+            plan = WritePlan(cache, audio, base, kept_frames=_KEPT_FRAMES[name], purpose=name)
+            write_streams(self.writer, plan, pending, self.device)
 
     def _measure(self, encoder: "Encoder", layers: list[str], audio: AudioOf) -> dict[str, Any]:
         from turnprobe.extract.devices import choose_device
@@ -190,7 +198,7 @@ class _Auditor:
 
         few_cuts = WritePlan(self.cache, audio).checked_cuts(encoder.sample_rate)
         speech = np.concatenate([samples for _, samples, _ in few_cuts])
-        with Runner(encoder, layers, choose_device(self.device), self.cores) as runner:
+        with Runner(encoder, layers, choose_device(self.own_device), self.cores) as runner:
             found = measure_lookahead(runner, np.resize(speech, sample_at(CLIP_SECONDS, encoder.sample_rate)))
         return {
             layer: {

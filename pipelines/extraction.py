@@ -24,15 +24,14 @@ from turnprobe.extract.corpus.turns import TurnRules
 from turnprobe.extract.digests import digest_of
 from turnprobe.extract.encoders.specs import parse_options, parse_specs
 from turnprobe.extract.errors import StoppedError, UserError
-from turnprobe.extract.writing import StreamWriter, WritePlan
-from turnprobe.pipelines.compute.cluster import LOCAL, connected
-from turnprobe.pipelines.compute.cluster_writing import ClusterWriter
-from turnprobe.pipelines.console import progress, say
+from turnprobe.extract.writing import WritePlan
+from turnprobe.pipelines.console import say
 from turnprobe.pipelines.cutting import CorpusOptions
 from turnprobe.pipelines.encoding import replacement
 from turnprobe.pipelines.encoding.cut_plan import CutPlan
 from turnprobe.pipelines.encoding.encoders import EncodeOptions, NamedModel, PendingEncoder, pending_encoders
 from turnprobe.pipelines.encoding.streams import Writer, damage_in, forget_damage, require_possible, write_streams
+from turnprobe.pipelines.encoding.writers import writer_for
 from turnprobe.pipelines.options import (
     Names,
     PathLike,
@@ -89,10 +88,7 @@ def extract(
     base = list(BASES_OF[task] if bases is None else bases)
 
     with working_in(run), ExitStack() as held:
-        writer: Writer = StreamWriter(cores, progress)
-        if scheduler:
-            size = _local_cluster(scheduler, device, cores)
-            writer = ClusterWriter(held.enter_context(connected(scheduler, run, *size)))
+        writer = held.enter_context(writer_for(scheduler, run, device, cores))
         extraction = _Extraction(plan, models, asked, base, writer, device, cores)
         if overwrite:
             held.enter_context(locked(run, "replace", "replacing streams", wait=True))
@@ -235,16 +231,3 @@ def _tables_and_audio(run: Path, plan: CutPlan) -> list[Path]:
     if plan.sounds:
         names += [SPLICED, EVENTS_FILE]
     return [run / name for name in names]
-
-
-def _local_cluster(scheduler: str, device: str | None, cores: int) -> tuple[int, int]:
-    """Return the workers and threads of `--scheduler local`: a worker for each GPU in use, or else for each core."""
-    if scheduler != LOCAL or device == "cpu":
-        return cores, 1
-    import torch
-
-    from turnprobe.extract.devices import choose_device
-
-    chosen = choose_device(device)
-    workers = cores if chosen.type == "cpu" else torch.cuda.device_count() if str(chosen) == "cuda" else 1
-    return workers, max(cores // workers, 1)

@@ -57,6 +57,7 @@ class Stream:
     device: str | None = None
     precision: str | None = None
     float32_parts: list[str] | None = None
+    padding_step: int | None = None  # between the computed positions of Whisper's padding; None if all are
     cosine: float | None = None
     checked_against: str | None = None
     versions: dict[str, str] | None = None

@@ -1,93 +1,59 @@
 """The check before an extraction: a few cuts go through the real path, and are compared with float32 on the CPU."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from turnprobe.extract.devices import half_types, torch_threads
-from turnprobe.extract.encoders.precision import PROMISED_COSINE, Precision, refine
-from turnprobe.extract.encoders.protocol import Encoder
+from turnprobe.extract.encoders.precision import Precision
 from turnprobe.extract.encoders.runner import CutAudio, Runner
-from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import Floats, placed
 
-_CHECKED_SECONDS = 45
-_FEWEST_CUTS = 2
+_END_SECONDS = 0.2  # The streaming reading uses only the end of a cut.
 
 
-def settle_precision(runner: Runner, requested: str, cuts: Iterable[CutAudio]) -> tuple[Precision, float | None]:
-    """Leave the runner in a precision. Return that, and its worst layer's cosine if there is anything to compare."""
-    encoder = runner.encoder
-    if encoder.checked_against is None:
-        runner.use(Precision())
-        return Precision(), None
-    with torch_threads(runner.cores):
-        check = Check.of(runner, _enough_of(encoder, cuts))
-        halves = half_types(runner.device) if requested == "auto" else {requested} - {"float32"}
-        for dtype in halves if runner.can_round else ():
-            fragile = encoder.fragile_submodules if dtype == "bfloat16" else ()
-            precision, cosine, good = refine(Precision(dtype, fragile), encoder, check.layers, check.cosines_at)
-            if good or requested != "auto":
-                return precision, cosine
-        cosine = float(check.cosines_at(Precision()).mean(axis=0).min())
-    if cosine < PROMISED_COSINE:
-        raise UserError(
-            f"Even in float32, this model's states on {runner.device} differ from what {encoder.checked_against} gives "
-            f"on the CPU (cosine {cosine:.4f}). Its weights may be broken, or its architecture not supported. "
-            "`turnprobe selftest` tells whether the device is at fault."
-        )
-    return Precision(), cosine
-
-
-@dataclass(frozen=True)
 class Check:
-    runner: Runner
-    cuts: Sequence[CutAudio]
-    layers: list[str]  # all up to the last one wanted, since an error may begin in any of them
-    expected: list[dict[str, Floats]]
+    def __init__(self, runner: Runner, cuts: Iterable[CutAudio]) -> None:
+        self._runner, encoder = runner, runner.encoder
+        # An error may begin in any layer up to the last one wanted.
+        self.layers = encoder.layers[: max(map(encoder.layers.index, runner.layers)) + 1]
+        self._cuts: list[CutAudio] = []
+        self._expected: list[dict[str, Floats]] = []
+        self.add(cuts)
 
-    @classmethod
-    def of(cls, runner: Runner, cuts: Sequence[CutAudio]) -> "Check":
-        encoder, expected = runner.encoder, []
-        layers = encoder.layers[: max(map(encoder.layers.index, runner.layers)) + 1]
-        runner.release()
-        for _, samples, seconds in cuts:
+    def add(self, cuts: Iterable[CutAudio]) -> None:
+        encoder, own_rates = self._runner.encoder, self._runner.storage.own_rates
+        self._runner.release()
+        for row, samples, seconds in cuts:
             with torch.inference_mode():
                 states = encoder.reference(samples)
-            expected.append(
+            self._cuts.append((row, samples, seconds))
+            self._expected.append(
                 {
-                    layer: placed(states[layer].numpy(), encoder.timing(layer), seconds, runner.storage.own_rates)
-                    for layer in layers
+                    layer: placed(states[layer].numpy(), encoder.timing(layer), seconds, own_rates)
+                    for layer in self.layers
                 }
             )
-        return cls(runner, cuts, layers, expected)
 
-    def cosines_at(self, precision: Precision) -> Floats:
-        """Return the mean frame cosine of (cuts, layers)."""
-        self.runner.use(precision)
+    def errors_at(self, precision: Precision) -> tuple[Floats, Floats]:
+        """Return 1 less the mean frame cosine, as (cuts, layers): over whole cuts, and over their ends."""
+        self._runner.use(precision)
         try:
-            found = self.runner.encode_batch(self.cuts, self.layers)
+            found = self._runner.encode_batch(self._cuts, self.layers)
         except FloatingPointError:
-            return np.full((len(self.cuts), len(self.layers)), -1.0)
-        pairs = zip(found, self.expected, strict=True)
-        return np.array([[_cosine(ours[layer], theirs[layer]) for layer in self.layers] for ours, theirs in pairs])
+            return (np.full((len(self._cuts), len(self.layers)), 2.0),) * 2
+        errors = [
+            [_errors(ours[layer], theirs[layer], seconds) for layer in self.layers]
+            for ours, theirs, (_, _, seconds) in zip(found, self._expected, self._cuts, strict=True)
+        ]
+        whole, ends = np.moveaxis(np.array(errors), 2, 0)
+        return whole, ends
 
 
-def _enough_of(encoder: Encoder, cuts: Iterable[CutAudio]) -> list[CutAudio]:
-    sample, cost = [], 0.0
-    for cut in cuts:
-        sample.append(cut)
-        cost += encoder.padded_seconds(cut[2])
-        if len(sample) >= _FEWEST_CUTS and cost >= _CHECKED_SECONDS:
-            break
-    return sample
-
-
-def _cosine(found: Floats, expected: Floats) -> float:
+def _errors(found: Floats, expected: Floats, seconds: float) -> Sequence[float]:
     found, expected = found.astype(np.float64), expected.astype(np.float64)
     with np.errstate(all="ignore"):
         cosines = np.vecdot(found, expected) / np.sqrt(np.vecdot(found, found) * np.vecdot(expected, expected))
     both_zero = ~(found.any(axis=1) | expected.any(axis=1))
-    return float(np.where(both_zero, 1.0, np.nan_to_num(cosines, nan=-1.0)).mean())
+    errors = 1 - np.where(both_zero, 1.0, np.nan_to_num(cosines, nan=-1.0))
+    return errors.mean(), errors[-max(round(len(errors) * _END_SECONDS / seconds), 1) :].mean()

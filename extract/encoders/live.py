@@ -129,5 +129,5 @@ class LiveReader:
 
 def _cached_precision(stream: Stream, device: torch.device) -> Precision:
     if stream.precision and stream.precision in half_types(device):
-        return Precision(stream.precision, tuple(stream.float32_parts or ()))
-    return Precision()
+        return Precision(stream.precision, tuple(stream.float32_parts or ()), stream.padding_step)
+    return Precision(padding_step=stream.padding_step)

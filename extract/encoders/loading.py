@@ -15,7 +15,7 @@ from turnprobe.extract.encoders.mimi import Mimi
 from turnprobe.extract.encoders.protocol import Encoder, Options
 from turnprobe.extract.encoders.tuning_record import read_record
 from turnprobe.extract.encoders.weight_files import refuse_lfs_pointers, weight_files
-from turnprobe.extract.encoders.whisper import Whisper
+from turnprobe.extract.encoders.whisper.encoder import Whisper
 from turnprobe.extract.encoders.zipformer.checkpoint import find_checkpoint, load_network
 from turnprobe.extract.encoders.zipformer.encoder import Zipformer
 from turnprobe.extract.errors import UserError

@@ -2,62 +2,35 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from turnprobe.extract.encoders import cpu_kernels
-from turnprobe.extract.encoders.protocol import Encoder
-from turnprobe.extract.frames import Floats
+from turnprobe.extract.encoders.protocol import Encoder, Padded
 
 PROMISED_COSINE = 0.999
-# The check sees only a few cuts, so it allows less than the promised 0.001 on average and 0.005 for any cut.
-_MEAN_ERROR, _CUT_ERROR = 0.0005, 0.004
-_MOST_EXACT_SUBMODULES = 6
 
 
 @dataclass(frozen=True)
 class Precision:
     dtype: str = "float32"
     exact_parts: tuple[str, ...] = ()
+    padding_step: int | None = None  # as `Padded.thin_padding` takes it
 
     def __str__(self) -> str:
-        return self.dtype + (f", with float32 for {', '.join(self.exact_parts)}" if self.exact_parts else "")
-
-
-def refine(
-    precision: Precision, encoder: Encoder, layers: list[str], cosines_at: Callable[[Precision], Floats]
-) -> tuple[Precision, float, bool]:
-    """Return submodules to float32, where the error jumps most, until every layer is close enough.
-
-    `cosines_at` gives (cuts, layers). Return the precision reached, its worst layer's cosine, and whether that
-    is good enough.
-    """
-    while True:
-        errors = 1 - cosines_at(precision)
-        by_layer = errors.mean(axis=0)
-        good = by_layer.max() <= _MEAN_ERROR and errors.max() <= _CUT_ERROR
-        worst = errors[errors.max(axis=1).argmax()]
-        jumps = np.diff(worst, prepend=0)
-        # An error that builds up slowly began in the front end.
-        culprits = [layers[jumps.argmax()], layers[0]][:: 1 if jumps.max() > worst.max() / 2 else -1]
-        untried = [
-            name for layer in culprits for name in encoder.submodules(layer) if name not in precision.exact_parts
-        ]
-        if good or not untried or len(precision.exact_parts) == _MOST_EXACT_SUBMODULES:
-            return precision, float(1 - by_layer.max()), bool(good)
-        precision = replace(precision, exact_parts=(*precision.exact_parts, untried[0]))
+        parts = f", with float32 for {', '.join(self.exact_parts)}" if self.exact_parts else ""
+        return self.dtype + parts + (", predicting most of its padding" if self.padding_step else "")
 
 
 class Caster:
     """Moves an encoder between precisions. Norms and residual sums always stay in float32."""
 
     def __init__(self, encoder: Encoder, device: torch.device) -> None:
-        self._model, self._device = encoder.model, device
+        self._encoder, self._model, self._device = encoder, encoder.model, device
         self._submodules = {
             name: modules for layer in encoder.layers for name, modules in encoder.submodules(layer).items()
         }
@@ -76,6 +49,8 @@ class Caster:
     def use(self, precision: Precision) -> None:
         self.release()
         self.precision = precision
+        if isinstance(self._encoder, Padded):
+            self._encoder.thin_padding(precision.padding_step)
         exact = self._within({name: self._submodules[name] for name in precision.exact_parts})
         exact_weights = {weight for module in exact for weight in module.parameters(recurse=False)}
         for weight, original in self._originals.items():

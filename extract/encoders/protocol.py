@@ -77,6 +77,16 @@ class Resumable(Protocol):
         """Return the states of whole frames that follow what `memory` has heard, and bring that up to date."""
 
 
+@runtime_checkable
+class Padded(Protocol):
+    """An encoder that can compute only some positions of its padding."""
+
+    padding_steps: list[int]  # between those positions, quickest first
+
+    def thin_padding(self, step: int | None) -> None:
+        """With None, compute them all. The model must be as its library made it."""
+
+
 def stated_delays(encoder: Encoder, layer: str, grid_frames: int, resampling_ms: float) -> list[int] | None:
     """Return `Timing.delays` for a layer, or None if the encoder does not stream."""
     timing = encoder.timing(layer)

@@ -129,7 +129,7 @@ class Runner:
             return list(zip(rows, self.encode_batch(batch, self.layers), strict=True))
         with self._holding_lanes(self._lanes):  # They share the model's weights.
             precision = self._caster.precision
-            self.use(Precision())
+            self.use(Precision(padding_step=precision.padding_step))
             try:
                 return list(zip(rows, self.encode_batch(batch, self.layers), strict=True))
             except FloatingPointError as error:

@@ -158,12 +158,13 @@ def extract(
 @app.command()
 def audit(
     run: RunArgument,
-    cuts: Annotated[int | None, option("How many cuts to sample. Default: 1000.")] = None,
+    cuts: Annotated[int | None, option("How many cuts to sample. Default: 2000.")] = None,
     frames: Annotated[int | None, option("How many scored frames for each. Default: 4.")] = None,
     corpus: MovedCorpus = None,
     device: Device = None,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
+    scheduler: SchedulerAddress = None,
 ) -> None:
     """Measure each encoder's look-ahead, and encode what the streaming reading, placebo and endpointer need."""
     table = pipelines.audit(**given_only(locals()))

@@ -49,14 +49,17 @@ class _Share:
     work: EncoderWork | None
     chosen: ChosenPrecision | None
     rows: range
+    kept_frames: slice
 
     @classmethod
     def of(cls, plan: WritePlan, chosen: ChosenPrecision | None, rows: range, heard: Iterable[int]) -> "_Share":
         audio = {plan.cuts[row]["cut"]: plan.audio_of(plan.cuts[row]).absolute() for row in heard}
-        return cls(plan.cache.run.absolute(), audio, tuple(plan.base), plan.work, chosen, rows)
+        return cls(plan.cache.run.absolute(), audio, tuple(plan.base), plan.work, chosen, rows, plan.kept_frames)
 
     def plan(self) -> WritePlan:
-        return WritePlan(Cache.open(self.run), lambda cut: self.audio[cut["cut"]], self.base, self.work)
+        return WritePlan(
+            Cache.open(self.run), lambda cut: self.audio[cut["cut"]], self.base, self.work, self.kept_frames
+        )
 
 
 class ClusterWriter:

@@ -32,6 +32,7 @@ class Job:
     finish: Callable[[list[Any]], Any]
     loaded_bytes: float
     step_bytes: float
+    effort: float = 1.0  # a step's time for each of its bytes, as a share of the curve's. Only for the time left
 
 
 class Scheduler:
@@ -41,7 +42,8 @@ class Scheduler:
     def run(self, title: str, jobs: Sequence[Job], keep: Callable[[Any], object]) -> None:
         """`keep` gets each job's result in this process, so that a cluster's workers write nothing."""
         waiting, running = deque(jobs), dict[Any, Job]()
-        with progress(title, sum(map(_weight, jobs))) as advance, threadpool_limits(1):
+        whole, done = sum(map(_work, jobs)), 0.0
+        with progress(title, 100) as advance, threadpool_limits(1):
             while waiting or running:
                 threads, budget = self._workers.size()
                 while waiting and (not running or self._fit([*running.values(), waiting[0]], threads, budget)):
@@ -49,7 +51,8 @@ class Scheduler:
                     running[self._workers.begin(job, _graph(job, threads), priority=len(waiting))] = job
                 for future in self._workers.next_finished(running):
                     keep(future.result())
-                    advance(_weight(running.pop(future)))
+                    before, done = done, done + 100 * _work(running.pop(future)) / whole
+                    advance(round(done) - round(before))
 
     def _fit(self, jobs: Sequence[Job], threads: int, budget: float) -> bool:
         """Say whether these may run together: they fit in memory, and are no more work than keeps all threads busy."""
@@ -70,8 +73,8 @@ def scheduler_for(jobs: int | None, address: str | None, run: Path) -> Iterator[
             client.run(_forget_loaded, on_error="ignore")
 
 
-def _weight(job: Job) -> int:
-    return min(len(job.steps), _FEWEST_BATCHES)
+def _work(job: Job) -> float:
+    return len(job.steps) * max(job.step_bytes, 1) * job.effort
 
 
 def _bytes_needed(jobs: Sequence[Job], threads: int) -> float:

@@ -33,9 +33,9 @@ def check_encoder(design: str, device: torch.device) -> Iterator[Outcome]:
     checked = _noises(np.array(_CHECKED_SECONDS), encoder.sample_rate)
     raced = checked if on_cpu else _noises(np.linspace(2, 8, _TIMED_ON_A_GPU), encoder.sample_rate)
     with Runner(encoder, encoder.layers, device, cores=torch.get_num_threads(), lanes=1) as runner:
-        check = Check.of(runner, checked)
+        check = Check(runner, checked)
         for dtype in _LEAST_COSINE if on_cpu else ("float32", *half_types(device)):
-            cosine = float(check.cosines_at(Precision(dtype)).min())
+            cosine = float(1 - check.errors_at(Precision(dtype))[0].max())
             _, seconds = timed(lambda: list(runner.encode([raced])))
             runner.release()
             plain_loop = partial(_plain_loop, encoder, device=device, dtype=getattr(torch, dtype))

@@ -61,7 +61,7 @@ def pending_encoders(
     pending, streams = [], {}
     for model in models:
         name = model.spec.name
-        held = cache.stream(name) if cache and cache.holds(name) else None
+        held = _with_implied_padding(cache.stream(name), asked) if cache and cache.holds(name) else None
         if held:
             _require_same_model(held, model, asked)
             streams[name] = held
@@ -77,6 +77,14 @@ def pending_encoders(
         together = {stream.name: stream for stream in beside} | streams
         pending = [_kept_subtractable(one, list(together.values())) for one in pending]
     return pending
+
+
+def _with_implied_padding(held: Stream, asked: EncodeOptions) -> Stream:
+    """A Whisper that began with all its padding goes on so, which agrees with either value of `padding`."""
+    if "window" not in held.options or "python:" in held.encoder or held.padding_step:
+        return held
+    padding = "exact" if asked.options.get("padding") == "exact" else "auto"
+    return replace(held, options=held.options | {"padding": padding})
 
 
 def _kept_subtractable(pending: PendingEncoder, streams: list[Stream]) -> PendingEncoder:

@@ -148,6 +148,7 @@ def _begin(cache: Cache, pending: PendingEncoder, dtype: str, chosen: ChosenPrec
         "device": chosen.device,
         "precision": chosen.precision.dtype,
         "float32_parts": list(chosen.precision.exact_parts),
+        "padding_step": chosen.precision.padding_step,
         "cosine": chosen.cosine,
         "checked_against": encoder.checked_against,
         "sample_rate": encoder.sample_rate,
@@ -179,7 +180,14 @@ def _how_it_runs(encoder: "Encoder", chosen: ChosenPrecision) -> str:
 
 def _encoder_id(cache: Cache, stream: Stream) -> str:
     model = [stream.encoder, stream.model_digest, stream.revision, repr(sorted(stream.options.items()))]
-    how = [stream.requested_precision, stream.precision, stream.float32_parts, stream.device, stream.versions]
+    how: list[Any] = [
+        stream.requested_precision,
+        stream.precision,
+        stream.float32_parts,
+        stream.device,
+        stream.versions,
+    ]
+    how += [stream.padding_step] if stream.padding_step else []
     # A user's code may read anything, so no two of its streams count as the same.
     unseen = uuid.uuid4().hex if "python:" in stream.encoder else None
     return digest_of(cache.id, model, how, unseen)

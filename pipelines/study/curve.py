@@ -75,14 +75,18 @@ def sources_of(study: Study, key: Key) -> tuple[Source, Source]:
 
 
 def comparison_job(
-    study: Study, declared: Declared, steps: Sequence[Callable[[Loaded], Any]], finish: Callable[[list[Any]], Made]
+    study: Study,
+    declared: Declared,
+    steps: Sequence[Callable[[Loaded], Any]],
+    finish: Callable[[list[Any]], Made],
+    effort: float = 1.0,
 ) -> Job:
     (layer, added), frames = sources_of(study, declared.key), len(declared.reading.rows)
     fit_columns = 4 * study.dims_of(layer, *study.given) + 5 * (SHIFTS + 2) * study.dims_of(added)
     step_bytes = 4 * min(MOST_FIT_FRAMES, frames) * fit_columns + study.size_of(added, frames=frames)
     scored_bytes = _BYTES_PER_REPORTED_FRAME * frames * len(study.splits) / QUARTERS
     loaded_bytes = study.size_of(layer, added, *study.given, frames=frames) + scored_bytes
-    return Job(partial(_load, declared, [layer, *study.given], added), steps, finish, loaded_bytes, step_bytes)
+    return Job(partial(_load, declared, [layer, *study.given], added), steps, finish, loaded_bytes, step_bytes, effort)
 
 
 def _load(declared: Declared, base: list[Source], added: Source) -> Loaded:

@@ -26,6 +26,7 @@ from turnprobe.probes.targets import AFTER
 Scan = list[list[Comparison[Floats]]]  # of one split: batches of features
 
 _MOST_FEATURES_UNASKED = 128
+_EFFORT = 0.3  # It fits no MLP, and its fits share their work.
 _METRICS = ("bits", "auc")
 
 
@@ -43,7 +44,7 @@ def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
     for key in keys:
         declared, features = Declared(study, key), sources_of(study, key)[1].features(study.cache)
         steps = [partial(_fit, declared, list(features.values()), split) for split in study.splits]
-        yield comparison_job(study, declared, steps, partial(_finish, declared, list(features)))
+        yield comparison_job(study, declared, steps, partial(_finish, declared, list(features)), _EFFORT)
 
 
 def few_enough(study: Study, request: Request, part: str) -> list[Source]:

@@ -42,7 +42,8 @@ def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
         fbank = [FBANK] if stream_input(FBANK.stream) in key.reads else []
         columns = int(key.columns["window"]) * study.dims_of(layer)
         sizes = study.size_of(layer, PROSODY, *fbank), 4 * columns * (1.5 * MOST_FIT_FRAMES + 3 * columns)
-        yield Job(partial(_load, declared, layer, fbank), [partial(_score, declared)], partial(_finish, key), *sizes)
+        load = partial(_load, declared, layer, fbank)
+        yield Job(load, [partial(_score, declared)], partial(_finish, key), *sizes, effort=2.0)
 
 
 @dataclass(frozen=True)

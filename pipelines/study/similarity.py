@@ -45,7 +45,7 @@ def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
         widest = max(map(study.dims_of, layers))
         loaded_bytes = study.dims_of(*layers) * (4 * (MOST_FIT_FRAMES + MOST_REPORTED_FRAMES) + 16 * widest)
         steps, step_bytes = [partial(_compare, declared, pair) for pair in pairs], 32 * widest * MOST_FIT_FRAMES
-        yield Job(partial(_load, declared, layers), steps, partial(_finish, key), loaded_bytes, step_bytes)
+        yield Job(partial(_load, declared, layers), steps, partial(_finish, key), loaded_bytes, step_bytes, effort=0.3)
 
 
 def in_order(study: Study, table: pd.DataFrame) -> pd.DataFrame:

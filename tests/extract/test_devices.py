@@ -3,7 +3,7 @@ import torch
 
 from turnprobe.extract import UserError, devices
 from turnprobe.pipelines.asr.experiment import checked_preset
-from turnprobe.pipelines.extraction import _local_cluster
+from turnprobe.pipelines.encoding.writers import _local_cluster
 
 
 @pytest.fixture

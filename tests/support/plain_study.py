@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import linalg
 from scipy.special import expit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
@@ -69,7 +70,9 @@ class PlainSplit:
         blocks = [np.hstack([block, 2 * np.sqrt(1 + block**2) - 2]) for block in blocks]
         added = self._added_penalties(blocks[1], penalty)
         stretch = np.sqrt(added * (added * len(self.rows) > 0.04) / penalty).astype(self.scaled.dtype)
-        return [self._logistic(blocks[0], penalty), *(self._logistic(block * stretch, penalty) for block in blocks[1:])]
+        alone = self._fitted(blocks[0], penalty)
+        others = [self._logistic(block * stretch, penalty, alone) for block in blocks[1:]]
+        return [self._reported(alone, blocks[0]), *others]
 
     def _added_penalties(self, block: Floats, penalty: float) -> Floats:
         """scikit-learn has nothing for this step, so it is turnprobe's own, on scikit-learn's held-out logits."""
@@ -83,8 +86,9 @@ class PlainSplit:
     def scan(self, collar: str, features: Sequence[Ints]) -> list[Floats]:
         self._prepare(collar)
         penalty = self._tuned(self.versions[0])
-        blocks = [self.scaled[:, :0], *(version[:, columns] for columns in features for version in self.versions[:-1])]
-        return [self._logistic(block, penalty) for block in blocks]
+        blocks = [version[:, columns] for columns in features for version in self.versions[:-1]]
+        alone = self._fitted(self.scaled[:, :0], penalty)
+        return [self._reported(alone, self.scaled[:, :0]), *(self._logistic(block, penalty, alone) for block in blocks)]
 
     def _prepare(self, collar: str) -> None:
         self.collar, self.labels = collar, self.design.labels(collar)
@@ -113,9 +117,16 @@ class PlainSplit:
         scores = search.fit(self._at(self.rows, block), self.labels[self.rows]).scores_
         return PENALTY_GRID[scores.mean(axis=0).argmax()]
 
-    def _logistic(self, block: Floats, penalty: float) -> Floats:
-        model = LogisticRegression(C=penalty, tol=self.tolerance, max_iter=20_000)
-        model.fit(self._at(self.rows, block), self.labels[self.rows])
+    def _logistic(self, block: Floats, penalty: float, start: LogisticRegression | None = None) -> Floats:
+        return self._reported(self._fitted(block, penalty, start), block)
+
+    def _fitted(self, block: Floats, penalty: float, start: LogisticRegression | None = None) -> LogisticRegression:
+        model = LogisticRegression(C=penalty, tol=self.tolerance, max_iter=20_000, warm_start=True)
+        if start:
+            model.coef_, model.intercept_ = np.pad(start.coef_, ((0, 0), (0, block.shape[1]))), start.intercept_.copy()
+        return model.fit(self._at(self.rows, block), self.labels[self.rows])
+
+    def _reported(self, model: LogisticRegression, block: Floats) -> Floats:
         logits = model.decision_function(self._at(self.design.rows_of(self.split.report), block))
         return expit(logits.astype(np.float64).clip(-27, 27))
 
@@ -158,15 +169,20 @@ def reconstruct(design: Design, states: Floats, targets: Floats, window: int) ->
     errors = np.zeros((len(alphas), targets.shape[1]))
     with warnings.catch_warnings(action="ignore"):
         for fitting, testing in GroupKFold(4).split(rows, groups=frames.speaker[rows]):
-            for place, alpha in enumerate(alphas):
-                guess = Ridge(alpha).fit(inputs[fitting], wanted[fitting]).predict(inputs[testing])
-                errors[place] += np.square(guess - wanted[testing]).sum(axis=0)
-        chosen, guess = errors.argmin(axis=0), np.empty((len(reported), targets.shape[1]))
-        for place in set(chosen):
-            columns = chosen == place
-            model = Ridge(alphas[place]).fit(inputs, wanted[:, columns])
-            guess[:, columns] = model.predict(unseen).reshape(len(unseen), -1)
+            guesses = _ridge_guesses(inputs[fitting], wanted[fitting], inputs[testing], alphas)
+            errors += np.square(guesses - wanted[testing]).sum(axis=1)
+        best, chosen = np.unique(errors.argmin(axis=0), return_inverse=True)
+        guess = _ridge_guesses(inputs, wanted, unseen, alphas[best])[chosen, :, np.arange(len(chosen))].T
         network = MLPRegressor(hidden_layer_sizes=(64,), early_stopping=True, n_iter_no_change=4, random_state=0)
         network.fit(inputs, StandardScaler().fit_transform(wanted)).predict(unseen)
     truth = targets[reported]
     return np.median(1 - np.square(truth - guess).sum(axis=0) / np.square(truth - wanted.mean(axis=0)).sum(axis=0))
+
+
+def _ridge_guesses(inputs: Floats, wanted: Floats, unseen: Floats, alphas: Floats) -> Floats:
+    """Return (alphas, unseen rows, targets), from one Gram matrix."""
+    centre, mean = inputs.mean(axis=0), wanted.mean(axis=0)
+    inputs, unseen = inputs - centre, unseen - centre
+    gram, products, identity = inputs.T @ inputs, inputs.T @ (wanted - mean), np.eye(len(centre), dtype=inputs.dtype)
+    solutions = (linalg.cho_solve(linalg.cho_factor(gram + float(alpha) * identity), products) for alpha in alphas)
+    return np.array([unseen @ coefficients + mean for coefficients in solutions])

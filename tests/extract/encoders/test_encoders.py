@@ -15,10 +15,10 @@ from tests.support.models import KINDS, mimi_states, save_random_model
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
 from turnprobe.extract.encoders import cpu_kernels
-from turnprobe.extract.encoders.fidelity import settle_precision
 from turnprobe.extract.encoders.loading import load_encoder
 from turnprobe.extract.encoders.protocol import Options
 from turnprobe.extract.encoders.runner import Runner
+from turnprobe.extract.encoders.settling import settle_precision
 
 
 def library_states(source, clips):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 
@@ -82,6 +83,19 @@ def test_two_workers_share_the_shards_and_give_the_same_cache(
     assert_same_cache(tmp_path, asr_extracted)
     first, second = (set(shards) for stream, layer, shards in marked if (stream, layer) == ("tiny", "2"))
     assert first and second and first.isdisjoint(second)
+
+
+@pytest.mark.slow
+def test_two_workers_give_the_same_audit(two_workers, extracted, tmp_path, monkeypatch):
+    for name in ("one", "two"):
+        shutil.copytree(extracted, tmp_path / name)
+    marked, mark = [], cluster_writing.mark_done
+    monkeypatch.setattr(cluster_writing, "mark_done", lambda *a: marked.append(a) or mark(*a))
+    alone = pipelines.audit(tmp_path / "one", frames=15, jobs=1)
+    assert pipelines.audit(tmp_path / "two", frames=15, scheduler=two_workers).equals(alone)
+    for name in ("prefixes", "placebo"):
+        assert_same_cache(tmp_path / "two/audit" / name, tmp_path / "one/audit" / name)
+    assert sum(cache.run.name == "prefixes" and layer == "2" for cache, _, layer, _ in marked) == 2
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""Whisper's encoder, and a way to spare most of the work on its padding."""
