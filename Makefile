@@ -19,7 +19,7 @@ unexport CORPUS RUN ENCODER
 # The short window of `turnprobe demo`, so that both make the same cache.
 DEMO_WINDOW := $(if $(filter-out file,$(origin CORPUS) $(origin ENCODER)),,--encoder-option window=6)
 
-.PHONY: help install demo extract probe test lint bench calibrate
+.PHONY: help install demo extract probe test test-oldest lint bench calibrate
 
 help:
 	@echo "make demo                                 a synthetic corpus, from audio to report"
@@ -64,6 +64,12 @@ probe: install
 # ARGS=--random-order-seed=N shuffles the files, and the tests in each. xdist would sort the files by size again.
 test: lint build/reference/zipformer
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-oldest: build/reference/zipformer
+	$(PYTHON) -m venv build/oldest
+	sed -n '/^dependencies/,/^]/s/^ *"\([^>[]*\)[^>]*>=\([^,"]*\).*/\1==\2/p' pyproject.toml > build/oldest/constraints.txt
+	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt --editable ".[dev]"
+	OMP_NUM_THREADS=1 build/oldest/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # mypy does not follow the package-dir mapping, so the folders are linked into one package for it.
 lint: .venv/.installed-dev

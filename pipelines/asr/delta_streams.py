@@ -34,7 +34,8 @@ def require_subtractable(experiment: Experiment, tuned: Source, pretrained: Sour
         facts["width"] = [source.dims(cache) for source in pair]
         facts["frame rate"] = [cache.frame_rate(source.stream, source.layer) for source in pair]
     if all(facts["architecture"]):
-        facts["options"] = [cache.stream(source.stream).options for source in pair]
+        used = (cache.stream(source.stream).options for source in pair)
+        facts["options"] = [{name: value for name, value in one.items() if name != "padding"} for one in used]
     if differences := [f"in {name} ({a} against {b})" for name, (a, b) in facts.items() if a and b and a != b]:
         raise UserError(
             f"{tuned.stream} and {pretrained.stream} cannot be subtracted: they differ {', and '.join(differences)}. "
@@ -105,7 +106,8 @@ def _rounding_share(cache: Cache, pair: Sequence[Source], b: Floats, c: Floats) 
     for source, values in zip(pair, (b, c), strict=True):
         stream = cache.stream(source.stream)
         if stream.has_encoder:
-            computing = 0 if stream.precision == "float32" else 2 * max(1 - (stream.cosine or 1), 0)
+            is_exact = stream.precision == "float32" and not stream.padding_step
+            computing = 0 if is_exact else 2 * max(1 - (stream.cosine or 1), 0)
             storing = _FLOAT16_ERROR**2 if cache.stored(source.stream, source.layer).dtype == np.float16 else 0
             squared += (computing + storing + 1e-12) * float(np.square(values).mean())
     size = float(np.square(b - c).mean())
