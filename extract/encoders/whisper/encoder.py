@@ -66,7 +66,7 @@ class Whisper:
 
     def states(self, batch: Sequence[Floats], layers: Sequence[str]) -> list[States]:
         if self._template and self._padding_step:
-            paddings = [self._template.thinned(self._frame_count(samples), self._padding_step) for samples in batch]
+            paddings = [self._template.thinned(cut, self._frame_count(cut), self._padding_step) for cut in batch]
             return [
                 self._states([samples], layers, padding)[0] for samples, padding in zip(batch, paddings, strict=True)
             ]

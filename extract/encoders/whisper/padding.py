@@ -17,13 +17,13 @@ from turnprobe.extract.devices import torch_threads
 from turnprobe.extract.encoders.whisper import blocks
 from turnprobe.extract.frames import SAMPLE_RATE, Floats
 
-# For each step between computed positions, quickest first: how many at least follow the cut, and how many sinks are computed.
+# For each step between computed positions, quickest first: how many follow the cut, and how many sinks are computed.
 THINNINGS = {16: (50, 150), 4: (100, 300)}
 
 _VOICES = ((150, 7000, 0.02), (110, 7000, 0.2), (220, 3400, 0.9))  # pitch and bandwidth in Hz, and peak level
 _FORMANTS = ((250, 850, 80, 1.0), (850, 2400, 110, 0.4), (2300, 3200, 160, 0.15))  # range and width in Hz, and gain
 _SIGNAL_REACH = 100  # positions that the signals fill, or still colour
-_SHORT_CUT, _MOST_MORE_FOLLOWING = 130, 80
+_END_SAMPLES, _SILENT, _MORE_AFTER_SILENCE = SAMPLE_RATE // 5, 1e-4, 70
 _KERNEL_WIDTH, _NOISE = 2.0, 1e-4
 
 
@@ -56,9 +56,11 @@ class Template:
         lower = min(int(place), len(self.floors) - 2)
         return self.examples[block_number][lower].lerp(self.examples[block_number][lower + 1], place - lower)
 
-    def thinned(self, frames: int, step: int) -> "ThinPadding":
+    def thinned(self, samples: Floats, frames: int, step: int) -> "ThinPadding":
         following, sinks = THINNINGS[step]
-        following += min(max(frames - _SHORT_CUT, 0), _MOST_MORE_FOLLOWING)  # A longer cut colours more padding.
+        # Digital silence is like the padding, so its frames may become sinks. That turns on small differences.
+        if np.abs(samples[-_END_SAMPLES:]).mean() <= _SILENT * np.abs(samples).max():
+            following, step = following + _MORE_AFTER_SILENCE, step // 2
         window = len(self.kernels[0])
         near = min(max(frames + following, _SIGNAL_REACH), window)
         # The last position is like no other: the convolutions meet the window's edge there.
@@ -82,15 +84,14 @@ class ThinPadding:
         """From the computed positions' keys and values, (1, positions, dims), to those of the whole window."""
         if not len(self.far):
             return key, value
-        mean, kernel = self.template.expected(block_number, floor), self.template.kernels[block_number]
-        skipped = torch.ones(len(mean), dtype=torch.bool).index_fill_(0, self.positions, False).nonzero()[:, 0]
-        computed, alike = torch.cat([key[0], value[0]], dim=1), kernel[self.far]
+        computed, alike = torch.cat([key[0], value[0]], dim=1), self.template.kernels[block_number][self.far]
         with torch.autocast("cpu", enabled=False):
-            weights = torch.linalg.solve(alike[:, self.far] + _NOISE * torch.eye(len(self.far)), alike[:, skipped]).T
-        departures = (computed[self.near :] - mean[self.far].to(computed.device)).to(computed.dtype)
-        predicted = torch.addmm(mean[skipped].to(computed), weights.to(computed), departures)
-        # Attention does not care in which order it gets them.
-        key, value = torch.cat([computed, predicted.to(computed)])[None].chunk(2, dim=2)
+            inverse = torch.linalg.inv(alike[:, self.far].double() + _NOISE * torch.eye(len(self.far)))
+            weights = (inverse @ alike[:, self.near :].double()).T
+        whole = self.template.expected(block_number, floor).to(computed)
+        whole[self.near :].addmm_(weights.to(computed), computed[self.near :] - whole[self.far])
+        whole[: self.near], whole[self.far] = computed[: self.near], computed[self.near :]
+        key, value = whole[None].chunk(2, dim=2)
         return key, value
 
 

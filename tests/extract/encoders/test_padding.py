@@ -28,7 +28,7 @@ def step_of(run):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "most_positions"), [(0.04, 350), (4, 560), (28.9, 1500), (29.95, 1500), (30, 1500)]
+    ("seconds", "most_positions"), [(0.04, 350), (4, 500), (28.9, 1500), (29.95, 1500), (30, 1500)]
 )
 def test_few_positions_give_the_whole_windows_states_at_any_length(seconds, most_positions, whisper, monkeypatch):
     encoder, seen, project = load_encoder(str(whisper))[0], [], blocks.project
@@ -46,11 +46,11 @@ def test_few_positions_give_the_whole_windows_states_at_any_length(seconds, most
 def test_a_prediction_that_fails_the_check_falls_back(spoiled, expected, whisper, calls, tmp_path, monkeypatch):
     thinned = padding.Template.thinned
 
-    def thinned_badly(template, frames, step):
+    def thinned_badly(template, samples, frames, step):
         wrong = padding.Template(
             template.floors, [50 + one for one in template.examples], [torch.eye(1500)] * 2, template.sinks
         )
-        return thinned(wrong if step in spoiled else template, frames, step)
+        return thinned(wrong if step in spoiled else template, samples, frames, step)
 
     monkeypatch.setattr(padding.Template, "thinned", thinned_badly)
     pipelines.extract(calls, tmp_path, whisper, **FEW)
