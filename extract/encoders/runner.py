@@ -100,7 +100,12 @@ class Runner:
         assert isinstance(self.encoder, Resumable)
         with self._caster.running():
             states = self.encoder.resume(samples, self.layers, memory)
-        return on_grid(self.encoder, [states], [len(samples) / self.encoder.sample_rate], self.storage)[0]
+        try:
+            return on_grid(self.encoder, [states], [len(samples) / self.encoder.sample_rate], self.storage)[0]
+        except FloatingPointError as error:  # The memory is spoilt too, so the audio cannot simply be done again.
+            raise UserError(
+                f"The encoder's layer {error} is not finite in {self._caster.precision}. Pass --device cpu."
+            ) from error
 
     def exact_states(self, clips: Iterable[Floats]) -> list[States]:
         """Return each clip's frames in float32, at the layers' own rates."""

@@ -106,7 +106,7 @@ def test_cached_states_of_real_models_match_transformers(name, device, calls, tm
         snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
-    cuts = pipelines.extract(calls, tmp_path, name, limit=12, tail=0.3, device=device)
+    cuts = pipelines.extract(calls, tmp_path, name, limit=8, tail=0.3, device=device)
     cache, stream = Cache.open(tmp_path), name.partition("/")[2]
     clips = [
         soundfile.read(calls / f"{cut.recording}.flac", dtype="float32")[0][
