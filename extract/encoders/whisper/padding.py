@@ -17,13 +17,14 @@ from turnprobe.extract.devices import torch_threads
 from turnprobe.extract.encoders.whisper import blocks
 from turnprobe.extract.frames import SAMPLE_RATE, Floats
 
-# For each step between computed positions, quickest first: how many follow the cut, and how many sinks are computed.
+# For each step between computed positions, quickest first: how many at least follow the cut, and how many sinks are computed.
 THINNINGS = {16: (50, 150), 4: (100, 300)}
 
 _VOICES = ((150, 7000, 0.02), (110, 7000, 0.2), (220, 3400, 0.9))  # pitch and bandwidth in Hz, and peak level
 _FORMANTS = ((250, 850, 80, 1.0), (850, 2400, 110, 0.4), (2300, 3200, 160, 0.15))  # range and width in Hz, and gain
 _SIGNAL_REACH = 100  # positions that the signals fill, or still colour
-_END_SAMPLES, _SILENT, _MORE_AFTER_SILENCE = SAMPLE_RATE // 5, 1e-4, 70
+_SHORT_CUT, _MOST_MORE_FOLLOWING = 130, 80
+_END_SAMPLES, _SILENT = SAMPLE_RATE // 5, 1e-4
 _KERNEL_WIDTH, _NOISE = 2.0, 1e-4
 
 
@@ -58,11 +59,12 @@ class Template:
 
     def thinned(self, samples: Floats, frames: int, step: int) -> "ThinPadding":
         following, sinks = THINNINGS[step]
+        more = min(max(frames - _SHORT_CUT, 0), _MOST_MORE_FOLLOWING)  # A longer cut colours more of its padding.
         # Digital silence is like the padding, so its frames may become sinks. That turns on small differences.
         if np.abs(samples[-_END_SAMPLES:]).mean() <= _SILENT * np.abs(samples).max():
-            following, step = following + _MORE_AFTER_SILENCE, step // 2
+            more, step = _MOST_MORE_FOLLOWING, step // 2
         window = len(self.kernels[0])
-        near = min(max(frames + following, _SIGNAL_REACH), window)
+        near = min(max(frames + following + more, _SIGNAL_REACH), window)
         # The last position is like no other: the convolutions meet the window's edge there.
         far = torch.cat([self.sinks[:sinks], torch.arange(window - 1, 0, -step)]).unique()
         return ThinPadding(self, near, far[far >= near])

@@ -28,7 +28,7 @@ def step_of(run):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "most_positions"), [(0.04, 350), (4, 500), (28.9, 1500), (29.95, 1500), (30, 1500)]
+    ("seconds", "most_positions"), [(0.04, 350), (4, 560), (28.9, 1500), (29.95, 1500), (30, 1500)]
 )
 def test_few_positions_give_the_whole_windows_states_at_any_length(seconds, most_positions, whisper, monkeypatch):
     encoder, seen, project = load_encoder(str(whisper))[0], [], blocks.project
