@@ -17,7 +17,7 @@ from turnprobe.extract.devices import torch_threads
 from turnprobe.extract.encoders.whisper import blocks
 from turnprobe.extract.frames import SAMPLE_RATE, Floats
 
-# For each step between computed positions, quickest first: how many at least follow the cut, and how many sinks are computed.
+# By the step between computed positions, quickest first: the fewest that follow the cut, and how many sinks.
 THINNINGS = {16: (50, 150), 4: (100, 300)}
 
 _VOICES = ((150, 7000, 0.02), (110, 7000, 0.2), (220, 3400, 0.9))  # pitch and bandwidth in Hz, and peak level
