@@ -7,7 +7,7 @@ from numpy.random import Generator
 from scipy import special
 
 from turnprobe.analysis.metrics import Scorer, quotient
-from turnprobe.extract.frames import Floats, Ints, rng_for
+from turnprobe.extract.frames import Floats, Ints, Labels, rng_for
 
 DRAWS = 1000
 
@@ -25,7 +25,7 @@ class SpeakerBootstrap:
     def draws(self) -> Floats:
         return speaker_draws(self.size, rng_for(self.seed, "draws"))
 
-    def scorer(self, labels: Ints) -> Scorer:
+    def scorer(self, labels: Labels) -> Scorer:
         return Scorer(labels, self.speakers, self.draws)
 
     def mean(self, values: np.ndarray, frames: np.ndarray) -> Floats:

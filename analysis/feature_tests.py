@@ -9,12 +9,12 @@ import pandas as pd
 from turnprobe.analysis.bootstrap import SpeakerBootstrap, leave_one_out, two_sided_p
 from turnprobe.analysis.gains import Scores, gain_intervals, gain_rows
 from turnprobe.analysis.metrics import Scorer
-from turnprobe.extract.frames import Ints
+from turnprobe.extract.frames import Labels
 
 _TESTED = ("gain", "gain_corrected")
 
 
-def scan_scorer(labels: Ints, bootstrap: SpeakerBootstrap) -> Scorer:
+def scan_scorer(labels: Labels, bootstrap: SpeakerBootstrap) -> Scorer:
     """Score the bootstrap's draws, and after them the sample without each speaker in turn."""
     return Scorer(labels, bootstrap.speakers, np.vstack([bootstrap.draws, leave_one_out(bootstrap.size)]))
 

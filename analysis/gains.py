@@ -25,8 +25,11 @@ class Scores:
     def quantities(self) -> dict[str, Floats]:
         """A positive gain always means that the added stream helped."""
         sense = 1 if HIGHER_IS_BETTER[self.metric] else -1
-        gain, shifted = sense * (self.joint - self.alone), sense * (np.mean(self.shifted, axis=0) - self.alone)
-        quantities = {"alone": self.alone, "joint": self.joint, "gain": gain, "gain_shifted": shifted}
+        gain = sense * (self.joint - self.alone)
+        quantities = {"alone": self.alone, "joint": self.joint, "gain": gain}
+        if not len(self.shifted):
+            return quantities
+        quantities["gain_shifted"] = shifted = sense * (np.mean(self.shifted, axis=0) - self.alone)
         if self.cut_mean is not None:
             quantities["gain_mean"] = sense * (self.cut_mean - self.alone)
         return quantities | {"gain_corrected": gain - shifted}
@@ -52,15 +55,18 @@ def gain_intervals(scores: Scores, bootstrap: SpeakerBootstrap, refit_variance: 
     """Return each quantity with its interval. Where intervals are widened, the corrected gain's holds refit noise."""
     quantities = scores.quantities()
     if bootstrap.widened:
-        noise = rng_for(bootstrap.seed, "refit noise").normal(0, np.sqrt(refit_variance), len(scores.alone) - 1)
-        quantities["gain_corrected"] = quantities["gain_corrected"] + np.r_[0, noise]
+        quantities["gain_corrected"] = with_refit_noise(quantities["gain_corrected"], refit_variance, bootstrap.seed)
     return {name: bootstrap.interval(draws) for name, draws in quantities.items()}
+
+
+def with_refit_noise(draws: Floats, variance: float, seed: int) -> Floats:
+    return draws + np.r_[0, rng_for(seed, "refit noise").normal(0, np.sqrt(variance), len(draws) - 1)]
 
 
 def up_to_ceiling(bits: Intervals, ceiling: float) -> Intervals:
     """Raise the gain's upper end to the most that it could be, and the corrected gain's as far, though not past it."""
     gain, corrected = bits["gain"], bits["gain_corrected"]
-    high = max(gain["high"], min(ceiling, bits["alone"]["high"]))
+    high = max(gain["high"], ceiling)
     corrected_high = max(corrected["high"], min(corrected["high"] + high - gain["high"], high))
     return bits | {"gain": gain | {"high": high}, "gain_corrected": corrected | {"high": corrected_high}}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from turnprobe.analysis.bootstrap import interval
-from turnprobe.analysis.metrics import HIGHER_IS_BETTER, METRICS
+from turnprobe.analysis.metrics import HIGHER_IS_BETTER
 from turnprobe.analysis.tables import RAW_INPUT
 
 
@@ -40,7 +40,7 @@ def behind_best(layers: Sequence[LayerScores]) -> pd.DataFrame:
         scored = max(on_each_frames, key=lambda version: len(rivals_of(version)))
         best = min(rivals_of(scored), key=lambda rival: rival.draws["select_bits"].iloc[0])
         names = {"encoder": scored.encoder, "layer": scored.layer, "reading": scored.reading}
-        for metric in METRICS:
+        for metric in (name for name in HIGHER_IS_BETTER if name in scored.draws):
             ahead, behind = (best, scored) if HIGHER_IS_BETTER[metric] else (scored, best)
             bounds = interval((ahead.draws[metric] - behind.draws[metric]).to_numpy(), scored.draws["tail"].iloc[0])
             rows.append(

@@ -7,21 +7,31 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
-from turnprobe.extract.frames import Bools, Floats, Ints
+from turnprobe.extract.frames import Bools, Floats, Ints, Labels, classes_of
 
-HIGHER_IS_BETTER = {"bits": False, "auc": True, "false_alarms": False}
-METRICS = tuple(HIGHER_IS_BETTER)
+HIGHER_IS_BETTER = {"bits": False, "auc": True, "false_alarms": False, "r2": True}
 
+_LEAST_SQUARED_ERROR = 1e-6  # of standardised numbers. Any less is only the rounding of a fit.
 _BLOCK_ROWS_PER_SPEAKER = 1 / 3  # where the matrix product and the rest take about as long
+
+
+def metrics_for(classes: int) -> tuple[str, ...]:
+    """Return the metrics of labels with so many classes. Numbers count as one."""
+    if classes == 2:
+        return tuple(metric for metric in HIGHER_IS_BETTER if metric != "r2")
+    return "bits", "auc" if classes > 2 else "r2"
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Scores any detector on fixed frames. `weights` is (draws, speakers), and each result has a value per draw."""
+    """Scores any detector on fixed frames. `weights` is (draws, speakers), and each result has a value per draw.
 
-    labels: Ints  # 1 or 0; frames with any other label are not scored
+    `logits` is (frames,) for two classes and for numbers, and (classes, frames) for several.
+    """
+
+    labels: Labels  # Frames without one are not scored.
     speakers: Ints  # numbered from 0
     weights: Floats
 
@@ -29,18 +39,42 @@ class Scorer:
         return self.false_alarms(fires) if metric == "false_alarms" else getattr(self, metric)(logits)
 
     def bits(self, logits: Floats) -> Floats:
-        """Cross-entropy per frame, with both classes weighing the same, so that chance is 1."""
-        losses = [softplus(sign * logits[self._rows[label]]) for label, sign in ((0, 1), (1, -1))]
-        return (self._mean(losses[0], 0) + self._mean(losses[1], 1)) / (2 * np.log(2))
+        """Cross-entropy per frame, with all classes weighing the same, so that chance is log2 of their number.
+
+        For numbers it is that of normal errors, so a gain of one bit halves their size.
+        """
+        if self.labels.dtype.kind == "f":
+            return np.log2(2 * np.pi * np.e * self._squared_error(logits).clip(_LEAST_SQUARED_ERROR)) / 2
+        if logits.ndim == 1:
+            losses = {label: softplus(sign * logits[self._rows[label]]) for label, sign in ((0, 1), (1, -1))}
+        else:
+            losses = {label: -special.log_softmax(logits[:, self._rows[label]], 0)[label] for label in self._present}
+        return np.sum([self._mean(losses[label], label) for label in losses], axis=0) / (len(losses) * np.log(2))
 
     def false_alarms(self, fires: Bools) -> Floats:
         return self._mean(fires[self._rows[0]], 0)
 
     def auc(self, logits: Floats) -> Floats:
+        """For several classes, the mean of each one's against the rest."""
+        if logits.ndim == 1:
+            return self._auc(logits, 1)
+        log_chances = special.log_softmax(logits, axis=0)
+        return np.mean([self._auc(log_chances[label], label) for label in self._present], axis=0)
+
+    def r2(self, logits: Floats) -> Floats:
+        values = self.labels[self._rows[0]].astype(np.float64)
+        return 1 - quotient(self._squared_error(logits), self._mean(values**2, 0) - self._mean(values, 0) ** 2)
+
+    def _squared_error(self, logits: Floats) -> Floats:
+        return self._mean(np.square(logits[self._rows[0]] - self.labels[self._rows[0]], dtype=np.float64), 0)
+
+    def _auc(self, logits: Floats, label: int) -> Floats:
+        own, rest = self._rows[label], np.concatenate(self._rows[:label] + self._rows[label + 1 :])
         pairs = concordant_pairs(
-            logits[self._rows[1]], self._speakers[1], logits[self._rows[0]], self._speakers[0], self.weights.shape[1]
+            logits[own], self._speakers[label], logits[rest], self.speakers[rest], self.weights.shape[1]
         )
-        return quotient(np.vecdot(self.weights @ pairs, self.weights), self._totals[0] * self._totals[1])
+        possible = self._totals[label] * (sum(self._totals) - self._totals[label])
+        return quotient(np.vecdot(self.weights @ pairs, self.weights), possible)
 
     def _mean(self, values: np.ndarray, label: int) -> Floats:
         sums = np.bincount(self._speakers[label], values, self.weights.shape[1])
@@ -48,7 +82,13 @@ class Scorer:
 
     @cached_property
     def _rows(self) -> list[Ints]:
-        return [np.flatnonzero(self.labels == label) for label in (0, 1)]
+        classes = classes_of(self.labels)
+        return [np.flatnonzero(classes == label) for label in range(classes.max(initial=1) + 1)]
+
+    @cached_property
+    def _present(self) -> list[int]:
+        """A group of speakers may lack some of several classes."""
+        return [label for label, rows in enumerate(self._rows) if len(rows)]
 
     @cached_property
     def _speakers(self) -> list[Ints]:

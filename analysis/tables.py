@@ -1,12 +1,13 @@
 """A study's result tables, and the look-ups that the report makes in them."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from turnprobe.extract.frames import MAIN_COLLAR
+from turnprobe.analysis.report.wording import Wording
 
 RAW_INPUT = "fbank"
 ELAPSED = "elapsed"  # the clock by itself, where a table names an encoder
@@ -67,6 +68,10 @@ class Results:
     tables: dict[str, pd.DataFrame]
     manifest: dict[str, Any] = field(default_factory=dict)
 
+    @cached_property
+    def target(self) -> Wording:
+        return Wording(**self.manifest.get("probe", {}).get("target", {}))
+
     def rows(self, table: str, **wanted: object) -> pd.DataFrame:
         """Return the matching rows; none if that part has not been run."""
         return where(self.tables[table], **wanted) if table in self.tables else pd.DataFrame()
@@ -84,7 +89,8 @@ class Results:
         rows = self.rows("curve", added=added, reading=reading)
         if rows.empty:
             return rows
-        return where(rows, collar=MAIN_COLLAR if MAIN_COLLAR in set(rows["collar"]) else rows["collar"].iloc[0])
+        main = self.target.collar
+        return where(rows, collar=main if main in set(rows["collar"]) else rows["collar"].iloc[0])
 
     def depth(self, encoder: str, layer: str) -> int:
         """Count an encoder's layers from 0. The raw input comes before them."""

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
@@ -11,9 +11,11 @@ import pandas as pd
 from joblib import Memory, Parallel, delayed
 from tqdm import tqdm
 
+from benchmarks import label_calibration as labels
 from benchmarks.timing import WORK
 from benchmarks.true_gains import Truth, plant
 from tests.support.calibration import NARROW, WIDE, Case, trial
+from tests.support.label_simulation import TARGETS
 from tests.support.simulation import WITHOUT_TIMING
 from turnprobe.extract.digests import digest_of, file_digest
 
@@ -112,21 +114,40 @@ def print_table(rows: list[dict]) -> None:
     print()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=int, default=200, help="for each narrow cell; a wide one gets a quarter")
-    corpora = parser.parse_args().corpora
-    code = digest_of([file_digest(path) for folder in _SOURCES for path in sorted(Path(folder).rglob("*.py"))])
-    remembered = Memory(WORK / "calibration" / code, verbose=0).cache
-    cues, pool = (*CUES, "one side"), Parallel(n_jobs=-1, return_as="generator", batch_size=1)
+def of_turn_ends(corpora: int, remembered: Callable, pool: Parallel) -> None:
+    cues = (*CUES, "one side")
     truths = dict(zip(cues, pool(delayed(remembered(plant))(cue, PLANTED_BITS) for cue in cues), strict=True))
-
     task = delayed(remembered(outcome))
     tasks = [task(purpose, case, number, truths.get(case.kinds)) for purpose, case, number in cases(corpora, truths)]
-    trials = pd.DataFrame(tqdm(pool(tasks), total=len(tasks), mininterval=1 if sys.stderr.isatty() else 60))
-    trials.to_csv(WORK / "calibration.csv", index=False)
+    trials = _trials(pool, tasks, "calibration.csv")
     print_table(main_table(trials[trials["purpose"] == _TABLE]))
     print_table(further_table(trials[trials["purpose"] != _TABLE]))
+
+
+def of_other_targets(corpora: int, remembered: Callable, pool: Parallel) -> None:
+    cues = [(*target, bits) for target in TARGETS for bits in (labels.SMALL_BITS, labels.LARGE_BITS)]
+    strengths = dict(zip(cues, pool(delayed(remembered(labels.strength_of))(*cue) for cue in cues), strict=True))
+    tasks = [delayed(remembered(labels.outcome))(*case) for case in labels.cases(corpora // 5, strengths)]
+    print_table(labels.table(_trials(pool, tasks, "label_calibration.csv")))
+
+
+def _trials(pool: Parallel, tasks: list, file: str) -> pd.DataFrame:
+    trials = pd.DataFrame(tqdm(pool(tasks), total=len(tasks), mininterval=1 if sys.stderr.isatty() else 60))
+    trials.to_csv(WORK / file, index=False)
+    return trials
+
+
+def main() -> None:
+    parts = {"turn-end": of_turn_ends, "targets": of_other_targets}
+    parser = argparse.ArgumentParser(description=__doc__)
+    sizes = "for each narrow cell of turn ends. A wide one gets a quarter, and another target's a fifth"
+    parser.add_argument("--corpora", type=int, default=200, help=sizes)
+    parser.add_argument("--only", choices=parts)
+    asked = parser.parse_args()
+    code = digest_of([file_digest(path) for folder in _SOURCES for path in sorted(Path(folder).rglob("*.py"))])
+    remembered = Memory(WORK / "calibration" / code, verbose=0).cache
+    for name in [asked.only] if asked.only else parts:
+        parts[name](asked.corpora, remembered, Parallel(n_jobs=-1, return_as="generator", batch_size=1))
 
 
 if __name__ == "__main__":

@@ -13,9 +13,8 @@ from benchmarks.timing import WORK, Race, corpus, timed
 from tests.support import plain_study
 from tests.support.plain_study import PlainSplit
 from turnprobe import pipelines
-from turnprobe.analysis.metrics import METRICS
 from turnprobe.analysis.tables import where
-from turnprobe.extract.frames import MAIN_COLLAR, Floats, rng_for
+from turnprobe.extract.frames import DROPPED, Floats, rng_for
 from turnprobe.pipelines.compute.jobs import scheduler_for
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.pipelines.run.store import Store
@@ -23,7 +22,7 @@ from turnprobe.pipelines.study import making
 from turnprobe.pipelines.study.request import Request
 from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
-from turnprobe.probes.targets import AFTER, DROPPED
+from turnprobe.probes.targets.turn_ends import AFTER, MAIN_COLLAR
 
 PLAIN = "scikit-learn loops"
 
@@ -73,7 +72,7 @@ def _races(cuts: int, layer: str) -> Iterator[Race]:
 
 def _our_part(study: Study, store: Store, part: str, **options: str) -> float:
     importlib.import_module("statsmodels.stats.multitest")  # as the baseline's workers have their imports behind them
-    request = Request.read(study.state, **options)
+    request = Request.read(study, **options)
     with scheduler_for(None, None, study.run) as scheduler:
         return timed(lambda: making.make(study, store, scheduler, part, making.wanted(study, request, [part])))[0]
 
@@ -141,6 +140,8 @@ def _bootstrap_race(study: Study, size: str) -> Race:
         return np.transpose([bits, aucs, mean(fires, 0)])
 
     their_seconds, theirs = timed(loop)
-    our_seconds, ours = timed(lambda: [bootstrap.scorer(labels).score(metric, logits, fires) for metric in METRICS])
+    our_seconds, ours = timed(
+        lambda: [bootstrap.scorer(labels).score(metric, logits, fires) for metric in scored.metrics]
+    )
     gap = np.abs(np.transpose(ours) - theirs).max()
     return Race(f"bootstrap, {size}", "numpy", their_seconds, our_seconds, 2, f"draws differ by {gap:.0e}")

@@ -9,9 +9,8 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import SplineTransformer
 
 from tests.support.simulation import simulate
-from turnprobe.extract.frames import MAIN_COLLAR, Floats, rng_for
+from turnprobe.extract.frames import DROPPED, Floats, rng_for
 from turnprobe.probes.controls import shifted_rows
-from turnprobe.probes.targets import DROPPED, collar_labels
 
 _SPEAKERS = 4000
 _CLOSE_ENOUGH = 0.03
@@ -27,7 +26,7 @@ class Truth:
 def plant(cue: str, bits: float) -> Truth:
     """Find the strength at which a smooth function of the cue's column adds this much to layer and clock."""
     corpus = simulate(_SPEAKERS, rng_for("truth"))
-    labels = collar_labels(corpus.frames, MAIN_COLLAR)
+    labels = corpus.frames.target.labels
     kept = labels != DROPPED
     weights = 1 / np.bincount(labels[kept])[labels[kept]]
     given = np.hstack([corpus.layer, _spline(np.log1p(corpus.frames.position)[:, None])])

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+Labels = NDArray[Any]  # classes numbered from 0, with DROPPED for none; or floats, with NaN for none
 
 
 class Rows(Protocol):
@@ -30,7 +31,7 @@ SAMPLES_PER_FRAME = SAMPLE_RATE // FRAME_RATE
 FRAME_MS = 1000 // FRAME_RATE
 # In the streaming reading, a frame may use the audio up to this many frames past its end.
 GRACE_FRAMES = 1
-MAIN_COLLAR = "10"  # frames on each side of a turn end that count as positive, as the tables write it
+DROPPED = -1
 
 
 def sample_at(seconds: float, rate: int = SAMPLE_RATE) -> int:
@@ -69,6 +70,11 @@ def is_layer_name(name: str) -> bool:
 def positions_in_cuts(cut_lengths: Ints) -> Ints:
     """Number the frames of cuts laid end to end, from 0 in each cut."""
     return np.arange(cut_lengths.sum()) - np.repeat(np.cumsum(cut_lengths) - cut_lengths, cut_lengths)
+
+
+def classes_of(labels: Labels) -> Ints:
+    """Return each row's class, or DROPPED. Numbers all count as class 0."""
+    return np.where(np.isnan(labels), DROPPED, 0) if labels.dtype.kind == "f" else labels
 
 
 def rng_for(*identity: object) -> np.random.Generator:

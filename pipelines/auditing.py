@@ -2,6 +2,8 @@
 
 import math
 import uuid
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from turnprobe.extract.cache.layout import TURNS
+from turnprobe.extract.cache.layout import TURNS, UTTERANCES
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Kind, Stream
 from turnprobe.extract.cache.writer import create_cache, write_table
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import GRACE_FRAMES, rng_for, sample_at
+from turnprobe.extract.frames import GRACE_FRAMES, Bools, Ints, rng_for, sample_at
 from turnprobe.extract.writing import AudioOf, WritePlan
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.encoding.encoders import PendingEncoder
@@ -23,28 +25,46 @@ from turnprobe.pipelines.encoding.streams import Writer, damage_in, forget_damag
 from turnprobe.pipelines.encoding.writers import writer_for
 from turnprobe.pipelines.options import PathLike, as_path, command, job_count
 from turnprobe.pipelines.reporting import after_change
+from turnprobe.pipelines.run import files
 from turnprobe.pipelines.run.audio import audio_of, remembered_digests
-from turnprobe.pipelines.run.audit import AUDIT, ENTRIES, PLACEBO, PREFIXES, RECORD, SAMPLE, Audit
+from turnprobe.pipelines.run.audit import (
+    AUDIT,
+    ENTRIES,
+    PLACEBO,
+    PREFIXES,
+    RECORD,
+    SAMPLE,
+    TARGETS,
+    Audit,
+    prefixes_for,
+)
 from turnprobe.pipelines.run.files import read_note, write_json
 from turnprobe.pipelines.run.guard import as_options, require_same
 from turnprobe.pipelines.run.locks import BusyError, stream_locked, working_in
 from turnprobe.pipelines.run.ownership import refuse_foreign
-from turnprobe.pipelines.run.staging import staging, swap_in, undone_if_refused
+from turnprobe.pipelines.run.predicted import Predicted, labels_digest
+from turnprobe.pipelines.run.staging import remove, staging, swap_in, undone_if_refused
+from turnprobe.pipelines.run.state import RunState
 from turnprobe.probes import audit_cuts
 from turnprobe.probes.pauses import Pauses
 from turnprobe.probes.sampling import draw_sample
+from turnprobe.probes.targets.conversation import HOLD_SHIFT
+from turnprobe.probes.targets.kinds import AUTO
+from turnprobe.probes.targets.target import Target
 
 if TYPE_CHECKING:
     from turnprobe.extract.encoders.protocol import Encoder
 
 _DEFAULTS = {"cuts": 2000, "frames": 4}
-_KEPT_FRAMES = {PREFIXES: slice(-1 - GRACE_FRAMES, -GRACE_FRAMES), PLACEBO: slice(None)}
+_LIVE_FRAME = slice(-1 - GRACE_FRAMES, -GRACE_FRAMES)  # of a prefix
 
 
 @command()
 def audit(
     run: PathLike,
     *,
+    predict: PathLike | None = None,
+    kind: str = AUTO,
     cuts: int | None = None,
     frames: int | None = None,
     corpus: PathLike | None = None,
@@ -56,9 +76,10 @@ def audit(
     """Audit every encoder that is not yet audited, and return each layer's look-ahead in milliseconds.
 
     `cuts` and `frames` size the sample: by default as in an earlier audit, or else 4 frames each for 2,000 cuts.
+    It serves turn ends, hold-shift, each target that has results in the run, and `predict`.
     """
-    cache, cores = Cache.open(as_path(run)).require_task(TURNS, "audit"), job_count(jobs)
-    folder = cache.run / AUDIT
+    cache, cores = Cache.open(as_path(run)).require_task(TURNS, "audit", or_else=UTTERANCES), job_count(jobs)
+    folder, targets = cache.run / AUDIT, _other_targets(cache, predict, kind)
     with (
         working_in(cache.run),
         stream_locked(cache.run, "_audit", wait=True),
@@ -66,7 +87,7 @@ def audit(
     ):
         streams = _finished_streams(cache)
         settings = _settings(folder, {"cuts": cuts, "frames": frames}, overwrite)
-        auditor = _Auditor(cache, corpus, writer, device, None if scheduler else device, cores)
+        auditor = _Auditor(cache, targets, corpus, writer, device, None if scheduler else device, cores)
         if overwrite:
             with staging(cache.run, AUDIT, "-".join(map(str, settings.values()))) as staged:
                 auditor.complete(staged, settings, streams)
@@ -85,6 +106,28 @@ def audit(
         for layer in cache.layers(stream.name)
     ]
     return pd.DataFrame(rows, columns=["encoder", "layer", "check", "value"])
+
+
+def _other_targets(cache: Cache, predict: PathLike | None, kind: str) -> dict[str, Target]:
+    """Return those by frame or pause, by name. One that was probed and can no longer be read is passed over."""
+    targets = {}
+
+    def add(state: RunState, source: PathLike, kind: str) -> Target:
+        predicted = Predicted.read(state, source, kind)
+        if (target := predicted.target(state)).pooled is None and not predicted.is_default:
+            targets[predicted.options()["--predict"]] = target
+        return target
+
+    state = RunState.of(cache, cache.run)
+    if cache.task == TURNS:
+        add(state, HOLD_SHIFT, AUTO)
+    for manifest in sorted(cache.run.glob(f"{files.TARGETS}/*/{files.MANIFEST}")):
+        if probed := read_note(manifest).get("probe", {}).get("target"):
+            with suppress(UserError):
+                add(RunState.of(cache, manifest.parent), probed["source"], probed["kind"])
+    if predict and add(state, predict, kind).pooled is not None:
+        raise UserError(f"{predict} labels whole cuts, so it has no streaming reading. Leave out --predict.")
+    return targets
 
 
 def _finished_streams(cache: Cache) -> list[Stream]:
@@ -114,6 +157,7 @@ def _settings(folder: Path, asked: dict[str, int | None], overwrite: bool) -> di
 @dataclass(frozen=True)
 class _Auditor:
     cache: Cache
+    targets: dict[str, Target]  # beside turn ends
     moved_to: PathLike | None
     writer: Writer
     device: str | None  # the writer's
@@ -128,7 +172,10 @@ class _Auditor:
         damage = {name: damage_in(cache, names) for name, cache in state.caches.items()} if state and is_whole else {}
         damaged = {stream for found in damage.values() for stream, layers in found.items() if layers}
         pending = [s for s in streams if not (state and is_whole and s.name not in damaged and _is_audited(state, s))]
-        if not pending:
+        lacking = self._lacking_targets(state) if state and is_whole else {}
+        if lacking:
+            pending = [s for s in streams if s in pending or not (state and _streams_by_itself(state, s))]
+        if not (pending or lacking):
             return
         audio, encoders = audio_of(self.cache, moved_to=self.moved_to), self._encoders(pending)
 
@@ -136,6 +183,7 @@ class _Auditor:
             state = self._planned(folder, settings)
         for name, found in damage.items():
             forget_damage(state.caches[name], found)
+        state = self._with_targets(state)
         for stream in pending:
             self._audit_stream(state, stream, encoders.pop(stream.name), audio)
 
@@ -151,14 +199,18 @@ class _Auditor:
         cache, cuts = self.cache, self.cache.cuts
         if not len(chosen := audit_cuts.choose_cuts(cuts, settings["cuts"])):
             raise UserError(f"{cache.run} has no cut long enough to audit. Extract more recordings.")
-        rows, scored = draw_sample(audit_cuts.frames_of(cuts), chosen, settings["frames"], rng_for("audit", "frames"))
-        queries = Pauses(cuts, cache.pauses, cache.offsets, chosen).query_rows
-        tables = {
-            PREFIXES: audit_cuts.prefix_cuts(cuts, cache.offsets, np.concatenate([rows, queries])),
-            PLACEBO: audit_cuts.placebo_cuts(cuts.iloc[chosen], cache.pauses),
-        }
+        rows, scored, tables = np.empty(0, int), np.empty(0, bool), {}
+        if cache.task == TURNS:
+            turn_ends = Predicted().target(RunState(cache))
+            rows, scored = draw_sample(turn_ends, chosen, settings["frames"], rng_for("audit", "frames"))
+            queries = Pauses(cuts, cache.pauses, cache.offsets, chosen).query_rows
+            tables = {
+                PREFIXES: audit_cuts.prefix_cuts(cuts, cache.offsets, np.concatenate([rows, queries])),
+                PLACEBO: audit_cuts.placebo_cuts(cuts.iloc[chosen], cache.pauses),
+            }
         tables = {name: table for name, table in tables.items() if len(table)}
         (folder / RECORD).unlink(missing_ok=True)
+        remove(folder / TARGETS)
         for name, table in tables.items():
             create_cache(folder / name, table, cache.pauses[:0], {"made_by": "audit"})
         write_table(folder / SAMPLE, pd.DataFrame({"row": rows, "scored": scored}))
@@ -166,6 +218,29 @@ class _Auditor:
         record |= {"settings": settings, "caches": list(tables), "streams": {}, "chosen": chosen.tolist()}
         write_json(folder / RECORD, record)
         return Audit(cache, folder, record)
+
+    def _lacking_targets(self, state: Audit) -> dict[str, tuple[Ints, Bools]]:
+        """Return the sample of each target whose prefixes the audit does not have yet."""
+        chosen, frames = np.array(state.record["chosen"]), state.record["settings"]["frames"]
+        samples = {
+            name: draw_sample(target, chosen, frames, rng_for("audit", "frames"))
+            for name, target in self.targets.items()
+            if prefixes_for(labels_digest(target)) not in state.caches
+        }
+        return {name: sample for name, sample in samples.items() if len(sample[0])}
+
+    def _with_targets(self, state: Audit) -> Audit:
+        cache, known = self.cache, state.record.setdefault(TARGETS, {})
+        for name, (rows, scored) in self._lacking_targets(state).items():
+            known[name] = prefixes_for(labels_digest(self.targets[name]))
+            table, folder = audit_cuts.prefix_cuts(cache.cuts, cache.offsets, rows), state.folder / known[name]
+            create_cache(folder, table, cache.pauses[:0], {"made_by": "audit"})
+            write_table(folder / SAMPLE, pd.DataFrame({"row": rows, "scored": scored}))
+        write_json(state.folder / RECORD, state.record)
+        for folder in state.folder.glob(f"{TARGETS}/*"):
+            if prefixes_for(folder.name) not in known.values():  # Its labels have changed.
+                remove(folder)
+        return Audit(cache, state.folder, state.record)
 
     def _audit_stream(self, state: Audit, stream: Stream, encoder: "Encoder", audio: AudioOf) -> None:
         layers = self.cache.layers(stream.name)
@@ -179,6 +254,7 @@ class _Auditor:
             )
 
         caches = {name: state.caches[name] for name in _caches_needed(state, stream)}
+        caches = {name: one for name, one in caches.items() if not all(state.has(name, stream, n) for n in layers)}
         if stream.has_encoder and caches:
             say(_cost(self.cache, stream, encoder, caches))
         for name, cache in caches.items():
@@ -188,7 +264,8 @@ class _Auditor:
                 copy = replace(stream, made_from=stream.id, tuned_on=None, seconds=None)
                 base, pending = [], [PendingEncoder(copy, encoder, layers, is_new)]
             require_possible(cache, base, pending)
-            plan = WritePlan(cache, audio, base, kept_frames=_KEPT_FRAMES[name], purpose=name)
+            kept, purpose = (slice(None), PLACEBO) if name == PLACEBO else (_LIVE_FRAME, PREFIXES)
+            plan = WritePlan(cache, audio, base, kept_frames=kept, purpose=purpose)
             write_streams(self.writer, plan, pending, self.device)
 
     def _measure(self, encoder: "Encoder", layers: list[str], audio: AudioOf) -> dict[str, Any]:
@@ -209,11 +286,14 @@ class _Auditor:
         }
 
 
+def _streams_by_itself(state: Audit, stream: Stream) -> bool:
+    measured = [state.measured(stream, layer) for layer in state.cache.layers(stream.name)]
+    return all(reach and reach["as_stated"] for reach in measured)
+
+
 def _caches_needed(state: Audit, stream: Stream) -> list[str]:
     """An encoder that streams as it says needs no prefixes."""
-    measured = [state.measured(stream, layer) for layer in state.cache.layers(stream.name)]
-    streams_by_itself = all(reach and reach["as_stated"] for reach in measured)
-    return [name for name in state.caches if not (name == PREFIXES and streams_by_itself)]
+    return [name for name in state.caches if name == PLACEBO or not _streams_by_itself(state, stream)]
 
 
 def _is_audited(state: Audit, stream: Stream) -> bool:
@@ -229,8 +309,10 @@ def _cost(cache: Cache, stream: Stream, encoder: "Encoder", caches: dict[str, Ca
         return sum(map(encoder.padded_seconds, cuts["end"] - cuts["start"]))
 
     share = sum(work(other.cuts) for other in caches.values()) / work(cache.cuts)
-    nouns = {PREFIXES: "prefixes", PLACEBO: "placebo cuts"}
-    counts = " and ".join(f"{len(other.cuts):,} {nouns[name]}" for name, other in caches.items())
+    sizes = Counter[str]()
+    for name, other in caches.items():
+        sizes["placebo cuts" if name == PLACEBO else "prefixes"] += len(other.cuts)
+    counts = " and ".join(f"{size:,} {noun}" for noun, size in sizes.items())
     minutes = share * (stream.seconds or 0) / 60
     return (
         f"Auditing {stream.name} encodes {counts}: {share:.1f} times the work of extracting it, so about "

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
-from turnprobe.extract.cache.layout import ASR, TASKS, TURNS
+from turnprobe.extract.cache.layout import TASKS, TURNS, UTTERANCES
 from turnprobe.extract.corpus.audio_index import ReadSettings
 from turnprobe.extract.corpus.conversation import Conversations
 from turnprobe.extract.corpus.cut_wavs import is_unedited_cut_wav, wav_bytes
@@ -27,7 +27,7 @@ from turnprobe.extract.whole_files import replacing
 from turnprobe.pipelines.console import counted, progress, say
 from turnprobe.pipelines.options import Names, PathLike, as_path, command, job_count, listed, require_choice
 from turnprobe.pipelines.run.staging import unless_left_empty
-from turnprobe.probes.targets import too_short
+from turnprobe.probes.targets.turn_ends import too_short
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ class CorpusOptions:
         side = None if target is None else str(target)
         folder = str(as_path(annotations).absolute()) if annotations else None
         return cls(
-            ReadSettings(folder, tuple(listed(tiers)), tuple(listed(silence_labels)), for_asr=task == ASR),
+            ReadSettings(
+                folder, tuple(listed(tiers)), tuple(listed(silence_labels)), task != TURNS, task == UTTERANCES
+            ),
             CutSettings(TurnRules(**rules), speaker_scope, snap, side, limit, task, group, longest),
             Metadata.read(as_path(metadata), RESERVED_COLUMNS) if metadata else None,
         )
@@ -97,7 +99,7 @@ def take_cuts(
     """Find the cuts, and say what was decided and left out."""
     cutter = Cutter(corpus, options.cutting, findings, jobs, progress, options.metadata)
     taken = cutter.cuts(decode)
-    noun = "utterance" if options.cutting.task == ASR else "turn"
+    noun = "turn" if options.cutting.task == TURNS else "utterance"
     for decision in findings.decisions:
         say(decision)
     for recording, fault in findings.skipped.items():

@@ -7,7 +7,7 @@ import pandas as pd
 
 from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.cache.hdf5 import FeatureFile, open_features, write_features
-from turnprobe.extract.cache.layout import ASR, TURNS
+from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.cache.reading import Cache, check_stream_name
 from turnprobe.extract.cache.stream import Kind, Stream
 from turnprobe.extract.digests import digest_of
@@ -41,7 +41,7 @@ def export_stream(
 
 def _lookahead_ms(cache: Cache, stream: str, layers: list[str]) -> int | None:
     """Return the longest look-ahead of these layers, if all of them stream."""
-    if cache.task != TURNS:
+    if cache.task == ASR:
         return None
     audit, longest = Audit.open(cache), 0
     for layer in layers:
@@ -76,7 +76,7 @@ def _is_finished(cache: Cache, name: str) -> bool:
 
 def _stream(cache: Cache, name: str, features: FeatureFile) -> Stream:
     layers, rate = list(features.shapes), features.timing.frame_rate
-    delays = features.delays(int(cache.cuts["frames"].max())) if cache.task == TURNS else None
+    delays = features.delays(int(cache.cuts["frames"].max())) if cache.task != ASR else None
     return Stream(
         name,
         Kind.IMPORTED,

@@ -10,12 +10,12 @@ import pandas as pd
 
 from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.cache.layout import (
+    ASR,
     BASES_OF,
     CACHE_FOLDER,
     CUTS_FILE,
     PAUSES_FILE,
     SEGMENTS_FILE,
-    TURNS,
     WORDS_FILE,
 )
 from turnprobe.extract.cache.reading import Cache, is_run
@@ -29,8 +29,10 @@ from turnprobe.pipelines.console import say
 from turnprobe.pipelines.cutting import CorpusOptions
 from turnprobe.pipelines.encoding import replacement
 from turnprobe.pipelines.encoding.cut_plan import CutPlan
-from turnprobe.pipelines.encoding.encoders import EncodeOptions, NamedModel, PendingEncoder, pending_encoders
+from turnprobe.pipelines.encoding.encoders import EncodeOptions, NamedModel, Pending, PendingEncoder, pending_encoders
 from turnprobe.pipelines.encoding.streams import Writer, damage_in, forget_damage, require_possible, write_streams
+from turnprobe.pipelines.encoding.word_times import publish_aligned
+from turnprobe.pipelines.encoding.words import PendingWords, write_words
 from turnprobe.pipelines.encoding.writers import writer_for
 from turnprobe.pipelines.options import (
     Names,
@@ -139,22 +141,27 @@ class _Extraction:
                 for path in (cache.folder, *_tables_and_audio(cache.run, self.plan)):
                     remove(path)
 
-    def _write(self, cache: Cache, pending: list[PendingEncoder]) -> None:
+    def _write(self, cache: Cache, pending: list[Pending]) -> None:
         run = cache.run
-        if cache.task == TURNS and (problem := too_small(cache.cuts["speaker"].nunique(), len(cache.cuts))):
+        if cache.task != ASR and (problem := too_small(cache.cuts["speaker"].nunique(), len(cache.cuts))):
             say(f"Warning: `probe` will refuse this run. {problem}")
-        # Whoever comes first writes the base streams. Another command does its encoders, and then what is left.
         audio = audio_of(cache, self.plan.corpus)
+        encoders = [one for one in pending if isinstance(one, PendingEncoder)]
+        languages = [one for one in pending if isinstance(one, PendingWords)]
+        pending.clear()  # so that each model is freed once it is done
+        while languages:
+            write_words(cache, audio, languages.pop(0), self.cores)
+        # Whoever comes first writes the base streams. Another command does its encoders, and then what is left.
         with ExitStack() as held:
             try:
                 held.enter_context(stream_locked(run, "fbank"))
             except BusyError:
-                write_streams(self.writer, WritePlan(cache, audio), pending, self.device)
+                write_streams(self.writer, WritePlan(cache, audio), encoders, self.device)
                 held.enter_context(stream_locked(run, "fbank", wait=True))
             forget_damage(cache, damage_in(cache, self.base))
-            write_streams(self.writer, WritePlan(cache, audio, self.base), pending, self.device)
+            write_streams(self.writer, WritePlan(cache, audio, self.base), encoders, self.device)
 
-    def _begun(self, run: Path, beside: list[Stream]) -> tuple[Cache, list[PendingEncoder]]:
+    def _begun(self, run: Path, beside: list[Stream]) -> tuple[Cache, list[Pending]]:
         if not (run / CACHE_FOLDER).exists():
             refuse_foreign(_entries(run, self.plan))
         pending = pending_encoders(None, self.models, self.asked, set(), beside)
@@ -164,7 +171,7 @@ class _Extraction:
             self._require_possible(cache, pending)
         return cache, pending
 
-    def _resumed(self, run: Path, beside: list[Stream]) -> tuple[Cache, list[PendingEncoder]]:
+    def _resumed(self, run: Path, beside: list[Stream]) -> tuple[Cache, list[Pending]]:
         cache = Cache.open(run)
         self.plan.require_agreement(cache)
         _ = cache.cuts, cache.pauses
@@ -178,7 +185,7 @@ class _Extraction:
         forget_damage(cache, damage)
         return cache, pending
 
-    def _require_possible(self, cache: Cache, pending: list[PendingEncoder]) -> None:
+    def _require_possible(self, cache: Cache, pending: list[Pending]) -> None:
         if about_the_disk := require_possible(cache, self.base, pending):
             say(about_the_disk)
 
@@ -216,6 +223,7 @@ class _Extraction:
             for model in self.models:
                 cache_writer.update_stream(cache, model.spec.name, spec=model.spec.source, model_digest=model.digest)
             remember_digests(run, self.plan.digests)
+            publish_aligned(cache, self.names)
             write_card(cache, OwnFiles(run))
             after_change(cache, versions=versions(*_PACKAGES))
         return cache

@@ -20,6 +20,7 @@ from turnprobe.pipelines.run.files import (
     MANIFEST,
     PREDICTIONS,
     REPORT,
+    TARGETS,
     read_note,
     table_files,
     write_json,
@@ -29,7 +30,7 @@ from turnprobe.pipelines.run.manifest import cache_section, read_manifest, task_
 from turnprobe.pipelines.run.outputs import figure_files, withdraw_results
 from turnprobe.pipelines.run.ownership import OwnFiles
 from turnprobe.pipelines.run.results_folder import held_settings, open_store, published_inputs, require_current
-from turnprobe.pipelines.run.state import RunState
+from turnprobe.pipelines.run.state import MadeFrom, RunState, stream_input
 
 _MAKE_AGAIN = {TURNS: "Run `turnprobe probe` again.", ASR: "Run the experiment again."}
 
@@ -39,6 +40,8 @@ def report(run: PathLike) -> Path:
     """Write the report of a run, or of a folder given to `probe(out=…)`, and return its path."""
     folder = as_path(run)
     task, files = task_of_results(read_manifest(folder)), OwnFiles(folder)
+    if task is None and (others := sorted(path.parent for path in folder.glob(f"{TARGETS}/*/{REPORT}"))):
+        raise UserError(f"{folder} has no results of its own. Give a target's folder: {', '.join(map(str, others))}.")
     require_current(folder, _MAKE_AGAIN[task or TURNS])
     if task is None or not _tables_in(folder, task):
         raise UserError(f"{folder} has no results to report. Run `turnprobe probe`, or an ASR experiment, first.")
@@ -85,7 +88,20 @@ def after_change(cache: Cache, **about_extraction: object) -> None:
     with suppress(BusyError), working_in(run, "probe"):  # A `probe` that is running checks for itself as it ends.
         if not all(map(state.still_has, published_inputs(run, state.cache))):
             _withdraw_stale(run, state)
+    for folder in filter(Path.is_dir, (run / TARGETS).glob("*")):
+        own_state, pieces = RunState.of(cache, folder), published_inputs(folder, cache)
+        if any(own_state.replaced(piece) or _lacks_stream(own_state, piece) for piece in pieces) and task_of_results(
+            read_note(folder / MANIFEST)
+        ):
+            with suppress(BusyError), working_in(folder, "probe"):
+                say(f"Dropped the results in {folder}, whose inputs were replaced. {_MAKE_AGAIN[TURNS]}")
+                withdraw_results(OwnFiles(folder), held_settings(folder, cache))
     update_manifest(run, extract=cache_section(state.cache, state.cuts) | about_extraction)
+
+
+def _lacks_stream(state: RunState, made_from: MadeFrom) -> bool:
+    """A file of labels may only be out of reach, but a stream that the run lacks is gone."""
+    return any(name.startswith(stream_input("")) and state.digest(name) is None for name in made_from)
 
 
 def _withdraw_stale(run: Path, state: RunState) -> None:

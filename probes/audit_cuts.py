@@ -3,18 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from turnprobe.extract.frames import FRAME_RATE, GRACE_FRAMES, MAIN_COLLAR, Ints, frame_at, rng_for, seconds_needed
-from turnprobe.probes.targets import GUARD_FRAMES, NO_TURN_END, Frames
+from turnprobe.extract.frames import FRAME_RATE, GRACE_FRAMES, Ints, rng_for, seconds_needed
+from turnprobe.probes.targets.turn_ends import GUARD_FRAMES, MAIN_COLLAR
 
 _MOST_PAUSE_IN_A_FAKE_TAIL = 0.25
-
-
-def frames_of(cuts: pd.DataFrame, speakers: Ints | None = None) -> Frames:
-    """Describe a table of cuts. By default its speakers are numbered in the order of their names."""
-    lengths = cuts["turn_end"] - cuts["start"]
-    turn_ends = np.array([NO_TURN_END if np.isnan(seconds) else frame_at(seconds) for seconds in lengths])
-    numbers = pd.factorize(cuts["speaker"], sort=True)[0] if speakers is None else speakers
-    return Frames(cuts["frames"].to_numpy(), turn_ends, numbers)
 
 
 def choose_cuts(cuts: pd.DataFrame, count: int) -> Ints:

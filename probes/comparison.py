@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from sklearn.linear_model import LogisticRegression
 
-from turnprobe.extract.frames import MAIN_COLLAR, Bools, Floats, Ints, rng_for
+from turnprobe.extract.frames import DROPPED, Bools, Floats, Ints, Labels, classes_of, rng_for
 from turnprobe.probes.ceiling import Slopes
 from turnprobe.probes.design import SHIFTS, Design
 from turnprobe.probes.estimators.adaptive_logistic import AdaptiveLogisticProbe, with_magnitudes
 from turnprobe.probes.estimators.detector import Detector, family_logits
+from turnprobe.probes.estimators.likelihoods import TwoClasses, balancing_weights, likelihood_of
 from turnprobe.probes.estimators.logistic import LogisticProbe
 from turnprobe.probes.estimators.mlp import MLPProbe
 from turnprobe.probes.inputs import Inputs, chunks
 from turnprobe.probes.scaling import Scale, standardise
-from turnprobe.probes.targets import DROPPED
 
 Value = TypeVar("Value")
 Other = TypeVar("Other")
@@ -26,16 +27,18 @@ RECALL = 0.9
 EVERY_COLUMN = slice(None)
 
 _CALIBRATION_FRAMES = 10_000
+_SLOPES = (0.0, 2.0)
 _FEATURES_AT_ONCE = {"logistic": 21, "mlp": 3}
 _SUREST_LOGIT = 27.0  # a probability of 2e-12, which float64 still tells from 0 and 1
 
 
 def make_detector(name: str, design: Design) -> Detector:
+    balanced = not design.target.is_plentiful
     if name == "logistic":
         kind = AdaptiveLogisticProbe if design.protocol.weighs_added else LogisticProbe
-        return kind(scoring=design.protocol.scoring)
+        return kind(scoring=design.protocol.scoring, balanced=balanced)
     seed = int(rng_for(design.seed, "mlp").integers(2**31))
-    return MLPProbe(random_state=seed, checks_often=design.protocol.checks_often)
+    return MLPProbe(random_state=seed, checks_often=design.protocol.checks_often, balanced=balanced)
 
 
 @dataclass(frozen=True)
@@ -68,11 +71,11 @@ class Comparison(Generic[Value]):
 class Answers:
     """What one detector says at each frame of the reported speakers."""
 
-    logits: Floats
-    fires: Bools
+    logits: Floats  # (frames,), or (classes, frames) for several. For numbers, they are the predictions.
+    fires: Bools  # for two classes
 
-    def at(self, frames: Bools) -> "Answers":
-        return Answers(self.logits[frames], self.fires[frames])
+    def at(self, frames: Bools | slice) -> "Answers":
+        return Answers(self.logits[..., frames], self.fires[frames])
 
     @staticmethod
     def join(by_split: Sequence["Answers"]) -> "Answers":
@@ -80,14 +83,14 @@ class Answers:
 
 
 def compare(
-    inputs: Inputs, detector: Detector, collar: str = MAIN_COLLAR, columns: Ints | slice = EVERY_COLUMN
+    inputs: Inputs, detector: Detector, collar: str | None = None, columns: Ints | slice = EVERY_COLUMN
 ) -> Comparison[Answers]:
     """Fit the detector alone, joint and with each control, and answer for the reported speakers."""
     fitted = FittedDetectors(inputs, detector, collar, [columns])
     return fitted.named(reported_answers([fitted])[0])[0]
 
 
-def probe_alone(inputs: Inputs, detector: Detector, collar: str = MAIN_COLLAR) -> Answers:
+def probe_alone(inputs: Inputs, detector: Detector, collar: str | None = None) -> Answers:
     """Fit the detector with nothing added, and answer for the reported speakers."""
     return reported_answers([FittedDetectors(inputs, detector, collar, [])])[0][0]
 
@@ -103,7 +106,7 @@ class FittedDetectors:
         self,
         inputs: Inputs,
         detector: Detector,
-        collar: str = MAIN_COLLAR,
+        collar: str | None = None,
         column_sets: Sequence[Ints | slice] = (EVERY_COLUMN,),
         tuned: bool = False,
     ) -> None:
@@ -146,19 +149,23 @@ class FittedDetectors:
         ]
 
     def logits(self, rows: Ints) -> Floats:
-        """Return (members, frames)."""
-        return np.hstack([self.logits_from(self.inputs.shared(chunk), self.blocks(chunk)) for chunk in chunks(rows)])
+        """Return (members, frames), or (members, classes, frames)."""
+        by_chunk = [self.logits_from(self.inputs.shared(chunk), self.blocks(chunk)) for chunk in chunks(rows)]
+        return np.concatenate(by_chunk, axis=-1)
 
     def logits_from(self, shared: Floats, blocks: Sequence[Floats]) -> Floats:
         """Return the logits of alone and of a member for each block. `shared` is overwritten."""
         count = 1 + len(blocks)
         raw = family_logits(self.members[:count], self.scale.apply(shared), blocks)
-        return (raw * self.platt[:count, :1] + self.platt[:count, 1:]).clip(-_SUREST_LOGIT, _SUREST_LOGIT)
+        logits = raw * self.platt[:count, None, :1] + self.platt[:count, None, 1:]
+        if logits.shape[1] > 1:
+            return (logits - logits.max(axis=1, keepdims=True)).clip(min=-_SUREST_LOGIT)
+        return logits[:, 0].clip(-_SUREST_LOGIT, _SUREST_LOGIT)
 
-    def alone_on_select_speakers(self) -> tuple[Floats, Ints]:
+    def alone_on_select_speakers(self) -> tuple[Floats, Labels]:
         """Return the logits and labels of the select speakers' labelled frames."""
         rows = self.inputs.design.rows_of(self.inputs.split.select)
-        rows = rows[self.labels[rows] != DROPPED]
+        rows = rows[classes_of(self.labels[rows]) != DROPPED]
         logits = [self.logits_from(self.inputs.shared(chunk), [])[0] for chunk in chunks(rows)]
         return np.hstack(logits), self.labels[rows]
 
@@ -168,6 +175,8 @@ def reported_answers(batches: Sequence[FittedDetectors]) -> list[list[Answers]]:
     inputs = batches[0].inputs
     rows = inputs.design.rows_of(inputs.split.report)
     logits = _logits_together(batches, rows, np.ones((len(batches), len(rows)), bool))
+    if inputs.design.target.class_count != 2:
+        return [[Answers(own, np.zeros(len(rows), bool)) for own in by_member] for by_member in logits]
     return [
         list(map(Answers, by_member, by_member >= threshold))
         for by_member, threshold in zip(logits, thresholds(batches), strict=True)
@@ -180,7 +189,7 @@ def slopes_of(inputs: Inputs, detectors: Sequence[Answers], collar: str) -> list
     rows = design.balanced_rows(report, collar)
     places, added = np.searchsorted(design.rows_of(report), rows), with_magnitudes(inputs.added[rows])
     labels, units = design.labels(collar)[rows], design.units.by_recording[design.frames.speaker[rows]]
-    return [Slopes.of(answers.logits[places], labels, added, units) for answers in detectors]
+    return [Slopes.of(answers.logits[..., places], labels, added, units) for answers in detectors]
 
 
 def thresholds(batches: Sequence[FittedDetectors]) -> list[Floats]:
@@ -202,19 +211,25 @@ def _logits_together(batches: Sequence[FittedDetectors], rows: Ints, wanted: Boo
             shared, blocks = batches[0].inputs.shared(chunk[read]), batches[0].blocks(chunk[read])
             for batch, taken, logits in zip(batches, by_batch[read].T, found, strict=True):
                 logits.append(batch.logits_from(shared[taken], [block[taken] for block in blocks]))
-    return [np.hstack(logits) for logits in found]
+    return [np.concatenate(logits, axis=-1) for logits in found]
 
 
-def _platt(logits: Floats, labels: Ints) -> tuple[float, float]:
-    fitted = LogisticRegression(solver="newton-cholesky", tol=1e-8).fit(logits[:, None].astype(np.float64), labels)
-    return fitted.coef_[0, 0], fitted.intercept_[0]
+def _platt(logits: Floats, labels: Labels) -> tuple[float, float]:
+    """Return a slope and an intercept. Several classes and numbers get only the slope."""
+    logits = logits.astype(np.float64)
+    likelihood, weights = likelihood_of(labels, logits.dtype), balancing_weights(labels, logits.dtype)
+    if isinstance(likelihood, TwoClasses):
+        fitted = LogisticRegression(solver="newton-cholesky", tol=1e-8).fit(logits[:, None], labels, weights)
+        return fitted.coef_[0, 0], fitted.intercept_[0]
+    found = minimize_scalar(lambda slope: likelihood.losses(slope * np.atleast_2d(logits)) @ weights, bounds=_SLOPES)
+    return found.x, 0.0
 
 
 def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]) -> list[list[Comparison[Floats]]]:
     """Add each feature by itself. Return its reported logits, in batches of features that share one fit of alone."""
     design, detector = inputs.design, make_detector(name, inputs.design)
     if name == "logistic":
-        detector = LogisticProbe(scoring=design.protocol.scoring)
+        detector = LogisticProbe(scoring=design.protocol.scoring, balanced=detector.balanced)
         # The penalty tuned with the whole stream: one tuned on an uninformative layer would smother any feature.
         rows = design.balanced_rows(inputs.split.fit, collar)
         shared = inputs.shared(rows)
@@ -222,7 +237,8 @@ def scan_logits(inputs: Inputs, name: str, collar: str, features: Sequence[Ints]
         labels, speakers = design.labels(collar)[rows], design.frames.speaker[rows]
         (whole,) = detector.fit_family(np.hstack([shared, inputs.added[rows]]), [], labels, speakers)
         (detector,) = whole.fit_additions(shared, [], labels, speakers)
-    size, rows, batches = _FEATURES_AT_ONCE[name], design.scored_closely(inputs.split), []
+    rows, batches = design.scored_closely(inputs.split), []
+    size = -(-_FEATURES_AT_ONCE[name] // design.target.outputs)
     for first in range(0, len(features), size):
         fitted = FittedDetectors(inputs, detector, collar, features[first : first + size], tuned=True)
         batches.append(fitted.named(fitted.logits(rows)))

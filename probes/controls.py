@@ -1,5 +1,7 @@
-"""What keeps a gain honest: the time shift, the cut mean, the clock, and taking out what is already held."""
+"""What keeps a gain honest: the time shift or its like, the clock, and taking out what is already held."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from turnprobe.extract.frames import Floats, Ints, positions_in_cuts
 from turnprobe.probes.estimators.ridge import RidgeProbe
-from turnprobe.probes.targets import Frames
+from turnprobe.probes.layout import Frames
 
 _CLOCK_KNOTS = 5
 
@@ -20,21 +22,20 @@ _CLOCK_KNOTS = 5
 def shifted_rows(cut_lengths: Ints, rng: Generator) -> Ints:
     """Return the row order that rolls each cut by its own non-zero offset.
 
-    Each cut keeps its values and loses their alignment with the turn end, so a gain that survives is not
-    boundary timing.
+    Each cut keeps its values and loses their alignment with the labels, so a gain that survives is not timing.
     """
     offsets = np.repeat(rng.integers(1, np.maximum(cut_lengths, 2)), cut_lengths)
     position = positions_in_cuts(cut_lengths)
     return np.arange(len(position)) - position + (position - offsets) % np.repeat(cut_lengths, cut_lengths)
 
 
-def control_rows(frames: Frames, rng: Generator) -> Ints:
+def time_shifted_rows(frames: Frames, rng: Generator) -> Ints:
     """Return the row that the time-shift control reads for each frame.
 
     A sample cannot be rolled: its scored frames were drawn by class, so a roll would mostly swap the classes and
     keep the timing. Each frame reads one of its cut's random frames instead, as a roll of the whole cut has it do.
     """
-    if frames.sampled_positions is None:
+    if frames.random is None:
         return shifted_rows(frames.cut_lengths, rng)
     random = unbiased_rows(frames)
     counts = np.bincount(frames.cut[random])
@@ -43,9 +44,39 @@ def control_rows(frames: Frames, rng: Generator) -> Ints:
 
 def unbiased_rows(frames: Frames) -> Ints:
     """Return the rows that stand for their whole cuts."""
-    if frames.sampled_positions is None or frames.scored is None:
-        return np.arange(len(frames.cut))
-    return np.flatnonzero(~frames.scored)
+    return np.arange(len(frames.cut)) if frames.random is None else np.flatnonzero(frames.random)
+
+
+def same_speaker_rows(frames: Frames, rng: Generator) -> Ints:
+    """Shuffle each speaker's rows.
+
+    A row may keep its place. If none could, a speaker with one cut of each class would always get the opposite label,
+    which tells as much as the right one.
+    """
+    order = np.empty(len(frames.cut), int)
+    order[np.argsort(frames.speaker, kind="stable")] = np.lexsort((rng.random(len(order)), frames.speaker))
+    return order
+
+
+def other_speaker_rows(frames: Frames, rng: Generator) -> Ints:
+    """Shuffle the speakers, and give each row a random one of the speaker who takes its own one's place."""
+    _, speakers, counts = np.unique(frames.speaker, return_inverse=True, return_counts=True)
+    others = rng.permutation(len(counts))[speakers]
+    return np.argsort(speakers, kind="stable")[(np.cumsum(counts) - counts)[others] + rng.integers(counts[others])]
+
+
+@dataclass(frozen=True)
+class Control:
+    """A way to move the added stream that parts it from the labels, and keeps what a whole block of rows shares."""
+
+    name: str
+    rows: Callable[[Frames, Generator], Ints]
+    blocks: Callable[[Frames], Ints]
+
+
+TIME_SHIFT = Control("time shift", time_shifted_rows, lambda frames: frames.cut)
+SAME_SPEAKER = Control("same speaker", same_speaker_rows, lambda frames: frames.speaker)
+OTHER_SPEAKER = Control("other speaker", other_speaker_rows, lambda frames: np.zeros_like(frames.cut))
 
 
 def group_means(values: Floats, groups: Ints) -> Floats:
@@ -69,20 +100,22 @@ class Residualiser(MultiOutputMixin, RegressorMixin, BaseEstimator):
     Parameters
     ----------
     alpha : the ridge penalty per frame, for standardised `X`. None chooses each column's by cross-validation over
-        cuts, which a small sample needs.
+        `groups`, or over `speakers` if those are given, which a small sample needs.
     """
 
     def __init__(self, alpha: float | None = 1e-3) -> None:
         self.alpha = alpha
 
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None, speakers: ArrayLike | None = None
+    ) -> Self:
         held, added = validate_data(self, X, y, dtype=(np.float64, np.float32), multi_output=True, y_numeric=True)
         columns = added.reshape(len(added), -1).astype(held.dtype)
         cuts = np.unique(np.zeros(len(held)) if groups is None else groups, return_inverse=True)[1]
         within = group_means(held, cuts)[cuts]
         np.subtract(held, within, out=within)
         ridge = RidgeProbe(None if self.alpha is None else [self.alpha * len(held)], copy_X=False)
-        ridge.fit(within, columns - group_means(columns, cuts)[cuts], None if groups is None else cuts)
+        ridge.fit(within, columns - group_means(columns, cuts)[cuts], groups if speakers is None else speakers)
         self.coef_ = ridge.coef_.reshape(*added.shape[1:], -1)
         self.intercept_ = added.mean(axis=0, dtype=held.dtype) - self.coef_ @ held.mean(axis=0)
         return self

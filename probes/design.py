@@ -1,4 +1,4 @@
-"""A study's design: its protocol, and which frames are fitted, selected on and reported."""
+"""A study's design: its target and protocol, and which frames are fitted, selected on and reported."""
 
 from copy import copy
 from dataclasses import dataclass
@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import MAIN_COLLAR, Bools, Ints, rng_for
-from turnprobe.probes.controls import control_rows
+from turnprobe.extract.frames import DROPPED, Bools, Ints, Labels, classes_of, rng_for
+from turnprobe.probes.layout import Frames
+from turnprobe.probes.sampling import evenly_drawn
 from turnprobe.probes.splits import QUARTERS, Split, deal_units, split_for, too_small
-from turnprobe.probes.targets import NO_TURN_END, Frames, collar_labels
+from turnprobe.probes.targets.target import Target
 from turnprobe.probes.units import Units
 
 MOST_FIT_FRAMES = 30_000
@@ -34,45 +35,75 @@ PROTOCOLS = {"strict": Protocol(True, True, "bits", True, True, True), "paper": 
 
 
 class Design:
-    def __init__(self, frames: Frames, protocol: Protocol, seed: int, units: Units | None = None) -> None:
-        self.frames, self.protocol, self.seed = frames, protocol, seed
-        self._labels: dict[str, Ints] = {}
-        frame_counts = np.bincount(frames.speaker)
-        negatives, positives = (
-            np.bincount(frames.speaker, self.labels(MAIN_COLLAR) == label, len(frame_counts)) for label in (0, 1)
-        )
-        goes_on = np.bincount(frames.cut_speakers, frames.turn_ends == NO_TURN_END, len(frame_counts)) > 0
-        self.usable: Bools = (negatives > 0) & ((positives > 0) | goes_on)
-        if problem := too_small(int(self.usable.sum()), int(self.usable[frames.cut_speakers].sum())):
-            raise UserError(f"{problem} A speaker is usable if they have frames both near a turn end and well before.")
+    def __init__(self, target: Target, protocol: Protocol, seed: int, units: Units | None = None) -> None:
+        self.target, self.protocol, self.seed = target, protocol, seed
+        self._labels: dict[str, Labels] = {}
+        self.speaker_count = int(target.frames.cut_speakers.max()) + 1
+        frames, by_class = target.frames, self.class_counts()
+        self.usable: Bools = by_class.sum(axis=1) > 0 if target.complete_speakers is None else target.complete_speakers
+        cuts = (self.usable[frames.cut_speakers] & (frames.cut_lengths > 0)).sum()
+        if problem := too_small(int(self.usable.sum()), int(cuts)):
+            needed = "frames both near a turn end and well before" if target.is_plentiful else "a label"
+            raise UserError(f"{problem} A speaker is usable if they have {needed}.")
 
-        self.units = units if units and protocol.rotates else Units.apart(len(frame_counts))
-        quarters = deal_units(frame_counts, self.usable, self.units.by_recording, seed)
+        self.units = units if units and protocol.rotates else Units.apart(self.speaker_count)
+        counts = np.bincount(frames.speaker) if target.is_plentiful else by_class
+        quarters = deal_units(counts, self.usable, self.units.by_recording, seed)
         self.splits = [split_for(quarters, rotation) for rotation in range(QUARTERS if protocol.rotates else 1)]
+        if not (target.is_plentiful or self.supports()):
+            holders = (by_class > 0).sum(axis=0)
+            raise UserError(
+                f"Only {holders.min()} speakers have a {target.wording.unit} of the class "
+                f"{target.wording.classes[holders.argmin()]}, which leaves some split by speaker without one. "
+                "Extract more recordings."
+            )
 
-    def over(self, frames: Frames) -> "Design":
+    @property
+    def frames(self) -> Frames:
+        return self.target.frames
+
+    @property
+    def collar(self) -> str:
+        """The main one, which is meant wherever none is given."""
+        return self.target.collars[0]
+
+    @property
+    def gives_clock(self) -> bool:
+        return self.protocol.gives_clock and self.target.gives_clock
+
+    def over(self, target: Target) -> "Design":
         """Return the same splits for other frames of the same speakers."""
         other = copy(self)
-        other.frames, other._labels = frames, {}
+        other.target, other._labels = target, {}
         vars(other).pop("shifts", None)
         return other
 
     @cached_property
     def shifts(self) -> list[Ints]:
-        """For each time-shift control, the row that each frame reads."""
-        return [control_rows(self.frames, rng_for(self.seed, "shift", number)) for number in range(SHIFTS)]
+        """For each repeat of the target's control, the row that each frame reads."""
+        return [self.target.control.rows(self.frames, rng_for(self.seed, "shift", number)) for number in range(SHIFTS)]
 
-    def labels(self, collar: str) -> Ints:
+    def labels(self, collar: str | None = None) -> Labels:
+        if collar in (None, self.collar):
+            return self.target.labels
+        assert collar and self.target.labels_under
         if collar not in self._labels:
-            self._labels[collar] = collar_labels(self.frames, collar)
+            self._labels[collar] = self.target.labels_under(collar)
         return self._labels[collar]
 
-    def supports(self, collar: str) -> bool:
-        """Say whether every role in every split has frames of both classes, and two speakers with any."""
-        labels = self.labels(collar)
-        counts = np.array([np.bincount(self.frames.speaker, labels == label, len(self.usable)) for label in (0, 1)])
-        roles = (counts[:, speakers] for split in self.splits for speakers in (split.fit, split.select, split.report))
-        return all(role.any(axis=1).all() and role.any(axis=0).sum() >= 2 for role in roles)
+    def class_counts(self, collar: str | None = None) -> Ints:
+        """Return (speakers, classes)."""
+        classes, count = classes_of(self.labels(collar)), self.target.class_count
+        cells = (self.frames.speaker * count + classes)[classes != DROPPED]
+        return np.bincount(cells, minlength=self.speaker_count * count).reshape(-1, count)
+
+    def supports(self, collar: str | None = None) -> bool:
+        """Say whether every role in every split has frames of every class, and two speakers with any."""
+        if collar not in (None, self.collar) and not self.target.labels_under:
+            return False
+        counts = self.class_counts(collar)
+        roles = (counts[speakers] for split in self.splits for speakers in (split.fit, split.select, split.report))
+        return all(role.any(axis=0).all() and role.any(axis=1).sum() >= 2 for role in roles)
 
     def rows_of(self, speakers: Bools) -> Ints:
         return np.flatnonzero(speakers[self.frames.speaker])
@@ -83,15 +114,16 @@ class Design:
 
     def scored_closely(self, split: Split) -> Ints:
         """Return the reported frames, or in a large run some cuts', for parts that keep many numbers for each."""
-        return self.whole_cut_rows(split.report, MOST_CLOSELY_SCORED_FRAMES // len(self.splits))
+        return self.whole_cut_rows(split.report, MOST_CLOSELY_SCORED_FRAMES // len(self.splits) // self.target.outputs)
 
-    def balanced_rows(self, speakers: Bools, collar: str, most: int = MOST_FIT_FRAMES) -> Ints:
-        """Draw as many frames of one class as of the other, the same ones for every input."""
-        rows = self.rows_of(speakers)
-        classes = [rows[self.labels(collar)[rows] == label] for label in (0, 1)]
-        size = min(most // 2, *map(len, classes))
-        rng = rng_for(self.seed, "balanced", collar, np.flatnonzero(speakers).tolist())
-        return np.sort(np.concatenate([rng.choice(members, size, replace=False) for members in classes]))
+    def balanced_rows(
+        self, speakers: Bools, collar: str | None = None, most: int = MOST_FIT_FRAMES, equally: bool = False
+    ) -> Ints:
+        """Draw the same frames for every input: as many of each class, or if labels are scarce, up to as many."""
+        rows, target = self.rows_of(speakers), self.target
+        rng = rng_for(self.seed, "balanced", collar or self.collar, np.flatnonzero(speakers).tolist())
+        classes = classes_of(self.labels(collar)[rows])
+        return np.sort(rows[evenly_drawn(classes, target.class_count, most, equally or target.is_plentiful, rng)])
 
     def sampled_rows(self, speakers: Bools, most: int) -> Ints:
         """Draw frames whatever their labels."""

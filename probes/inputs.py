@@ -40,21 +40,23 @@ class Inputs:
         self._cut_means: Floats | None = None
 
     def added_and_shifted(self, rows: Ints) -> list[Floats]:
-        """Return the added stream at these frames, and then each of its time shifts."""
+        """Return the added stream at these frames, and then each repeat of its control."""
         return list(self.added[np.stack([rows, *(order[rows] for order in self.design.shifts)])])
 
     def cut_means(self, rows: Ints) -> Floats:
-        """Return the added stream's mean over the cut of each of these frames."""
+        """Return the added stream's mean over each frame's cut, or whatever block the control moves it in."""
+        blocks = self.design.target.control.blocks(self.design.frames)
         if self._cut_means is None:  # They take a sweep of the layer, which the scan never needs.
-            self._cut_means = self._average_cuts()
-        return self._cut_means[self.design.frames.cut[rows]]
+            self._cut_means = self._averages(blocks)
+        return self._cut_means[blocks[rows]]
 
-    def _average_cuts(self) -> Floats:
-        frames, rows = self.design.frames, unbiased_rows(self.design.frames)
-        means = np.zeros((len(frames.cut_lengths), self.added.shape[1]), np.float32)
-        for some_rows in np.split(rows, np.flatnonzero(np.diff(frames.cut[rows] // _AVERAGED_CUTS)) + 1):
-            cuts, groups = np.unique(frames.cut[some_rows], return_inverse=True)
-            means[cuts] = group_means(self.added[some_rows], groups)
+    def _averages(self, blocks: Ints) -> Floats:
+        rows = unbiased_rows(self.design.frames)
+        rows = rows[np.argsort(blocks[rows], kind="stable")]
+        means = np.zeros((blocks.max() + 1, self.added.shape[1]), np.float32)
+        for some_rows in np.split(rows, np.flatnonzero(np.diff(blocks[rows] // _AVERAGED_CUTS)) + 1):
+            numbers, groups = np.unique(blocks[some_rows], return_inverse=True)
+            means[numbers] = group_means(self.added[some_rows], groups)
         return means
 
 
@@ -89,8 +91,9 @@ class _Prepared:
         self._scale = standardise(sample)
         if design.protocol.residualises:
             scale = standardise(base := shared(rows))
-            residualiser = Residualiser() if design.frames.sampled_positions is None else Residualiser(alpha=None)
-            residualiser.fit(base, sample, groups=design.frames.cut[rows])
+            frames, blocks = design.frames, design.target.control.blocks(design.frames)[rows]
+            residualiser = Residualiser() if frames.kept_positions is None else Residualiser(alpha=None)
+            residualiser.fit(base, sample, blocks, speakers=None if np.ptp(blocks) else frames.speaker[rows])
             self._weights = (residualiser.coef_ * scale.factor).T
             self._shared_mean, self._intercept = scale.mean, residualiser.intercept_
 

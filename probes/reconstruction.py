@@ -10,8 +10,8 @@ from turnprobe.probes.design import Design
 from turnprobe.probes.estimators.mlp import MLPRegressionProbe
 from turnprobe.probes.estimators.ridge import RidgeProbe
 from turnprobe.probes.inputs import chunks
+from turnprobe.probes.layout import Frames
 from turnprobe.probes.scaling import standardise
-from turnprobe.probes.targets import Frames
 
 WINDOW, WIDE_WINDOW = 5, 11
 MOST_FIT_FRAMES = 20_000

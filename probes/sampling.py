@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.random import Generator
 
-from turnprobe.extract.frames import GRACE_FRAMES, MAIN_COLLAR, Bools, Ints
-from turnprobe.probes.targets import Frames, collar_labels
+from turnprobe.extract.frames import DROPPED, GRACE_FRAMES, Bools, Ints, classes_of
+from turnprobe.probes.layout import Frames
+from turnprobe.probes.targets.target import Target
 
 RANDOM_FRAMES = 2  # of each cut, for the controls
 
@@ -14,19 +15,42 @@ def has_grace(frames: Frames) -> Bools:
     return frames.position < frames.cut_lengths[frames.cut] - GRACE_FRAMES
 
 
-def draw_sample(frames: Frames, cuts: Ints, frames_per_cut: int, rng: Generator) -> tuple[Ints, Bools]:
-    """Return rows in order, and which are scored. Those are drawn evenly from all frames of each class."""
-    eligible, labels = np.isin(frames.cut, cuts) & has_grace(frames), collar_labels(frames, MAIN_COLLAR)
-    classes = [np.flatnonzero(eligible & (labels == label)) for label in (0, 1)]
-    size = min(frames_per_cut * len(cuts) // 2, *map(len, classes))
-    scored = np.concatenate([rng.choice(members, size, replace=False) for members in classes])
+def draw_sample(target: Target, cuts: Ints, frames_per_cut: int, rng: Generator) -> tuple[Ints, Bools]:
+    """Return rows of the cache in order, and which are scored. Those are drawn evenly from each class.
+
+    A target that has only a few frames of each cut is taken whole.
+    """
+    frames = target.frames
+    if target.rows is not None:
+        rows = target.rows[np.isin(frames.cut, cuts)]
+        return rows, np.ones(len(rows), bool)
+    classes = np.where(np.isin(frames.cut, cuts) & has_grace(frames), classes_of(target.labels), DROPPED)
+    scored = evenly_drawn(classes, target.class_count, frames_per_cut * len(cuts), target.is_plentiful, rng)
     owners = np.repeat(np.unique(frames.cut[scored]), RANDOM_FRAMES)
-    firsts = np.cumsum(frames.cut_lengths) - frames.cut_lengths
-    rows = np.concatenate([scored, firsts[owners] + rng.integers(frames.cut_lengths[owners] - GRACE_FRAMES)])
+    rows = np.concatenate([scored, frames.firsts[owners] + rng.integers(frames.cut_lengths[owners] - GRACE_FRAMES)])
     order = np.argsort(rows, kind="stable")
     return rows[order], order < len(scored)
 
 
-def sampled_frames(frames: Frames, rows: Ints, scored: Bools) -> Frames:
+def evenly_drawn(classes: Ints, count: int, most: int, equally: bool, rng: Generator) -> Ints:
+    """Draw up to an even share of `most` from each class. With `equally`, none gives more than the smallest has."""
+    members = [np.flatnonzero(classes == number) for number in range(count)]
+    size = min(most // count, *map(len, members)) if equally else most // count
+    return np.concatenate([rng.choice(rows, min(size, len(rows)), replace=False) for rows in members])
+
+
+def sampled(target: Target, rows: Ints, scored: Bools) -> Target:
+    """Return the target at what `draw_sample` gave."""
+    if target.rows is not None:
+        places = np.flatnonzero(np.isin(target.rows, rows))
+        return target.at(places, np.ones(len(places), bool), target.frames.at(places))
+    frames = target.frames
     cuts, lengths = np.unique(frames.cut[rows], return_counts=True)
-    return Frames(lengths, frames.turn_ends[cuts], frames.cut_speakers[cuts], scored, frames.position[rows])
+    return target.at(rows, scored, Frames(lengths, frames.cut_speakers[cuts], frames.position[rows], ~scored))
+
+
+def with_grace(target: Target) -> Target:
+    """Return the target without the frames that no live system has."""
+    if target.rows is not None:
+        return target
+    return target.at(target.cache_rows, has_grace(target.frames), target.frames)

@@ -11,8 +11,9 @@ from sklearn.svm import l1_min_c
 
 from turnprobe.extract.frames import Floats, Ints
 from turnprobe.probes.estimators.folds import fold_numbers
+from turnprobe.probes.estimators.likelihoods import TwoClasses
+from turnprobe.probes.estimators.linear_solver import Problems, solve, with_intercept
 from turnprobe.probes.estimators.logistic import LogisticProbe
-from turnprobe.probes.estimators.logistic_solver import Problems, signed_rows, solve
 
 CHOSEN = 5
 MOST_FRAMES = 6000
@@ -43,20 +44,19 @@ def forward(candidates: Candidates) -> list[int]:
     """Add, one at a time, the feature that lowers held-out cross-entropy most."""
     folds = fold_numbers(len(candidates.labels), candidates.speakers, _FOLDS)
     held_out = folds == np.arange(folds.max() + 1)[:, None]
-    signed = signed_rows(candidates.table, 2.0 * candidates.labels - 1)
+    table, likelihood = with_intercept(candidates.table), TwoClasses(2.0 * candidates.labels - 1)
     chosen: list[int] = []
     while len(chosen) < min(CHOSEN, len(candidates.features)):
         left = [number for number in range(len(candidates.features)) if number not in chosen]
-        shared = signed[:, [0, 1, *(2 + column for number in chosen for column in candidates.features[number])]]
+        shared = table[:, [0, 1, *(2 + column for number in chosen for column in candidates.features[number])]]
         extra_columns = np.repeat(
-            [signed[:, 2 + candidates.features[number]].T for number in left], len(held_out), axis=0
+            [table[:, 2 + candidates.features[number]].T for number in left], len(held_out), axis=0
         )
         testing = np.tile(held_out, (len(left), 1))
-        problems = Problems(shared, extra_columns, 1.0 - testing, np.ones(len(extra_columns)))
-        margins = problems.margins(
-            solve(problems, np.zeros((len(extra_columns), shared.shape[1] + extra_columns.shape[1])), 1e-8)
-        )
-        losses = (np.logaddexp(0, -margins) * testing).reshape(len(left), -1).sum(axis=1)
+        problems = Problems(likelihood, shared, extra_columns, 1.0 - testing[:, None], np.ones(len(extra_columns)))
+        start = np.zeros((len(extra_columns), 1, shared.shape[1] + extra_columns.shape[1]))
+        losses = likelihood.losses(problems.scores(solve(problems, start, 1e-8)))
+        losses = (losses * testing).reshape(len(left), -1).sum(axis=1)
         chosen.append(left[losses.argmin()])
     return chosen
 

@@ -13,6 +13,8 @@ FEWEST_CUTS = 50
 QUARTERS = 4
 UNUSED = -1
 
+_DEALS = 50
+
 
 @dataclass(frozen=True)
 class Split:
@@ -50,14 +52,34 @@ def deal_quarters(frames_by_speaker: Ints, usable: Bools, rng: Generator) -> Int
     return quarters
 
 
-def deal_units(frames_by_speaker: Ints, usable: Bools, units: Ints, seed: int) -> Ints:
-    """Deal the speakers of a unit into one quarter, if there are enough units for each quarter to have two speakers."""
-    frames_by_unit = np.bincount(units, frames_by_speaker * usable).astype(int)
-    by_unit = deal_quarters(frames_by_unit, frames_by_unit > 0, rng_for(seed, "quarters"))
-    quarters = np.where(usable, by_unit[units], UNUSED)
-    if np.count_nonzero(frames_by_unit) >= FEWEST_UNITS and np.bincount(quarters[usable]).min() >= 2:
+def deal_by_class(counts: Ints, usable: Bools, rng: Generator) -> Ints:
+    """Deal so that every quarter has its share of each class. `counts` is (speakers, classes).
+
+    Speakers go round the quarters in turn, from those who have the rarest class on. The evenest of some deals is kept.
+    """
+    present = np.flatnonzero(usable)
+    holders, shares = (counts > 0).sum(axis=0), counts[present] / np.maximum(counts.sum(axis=0), 1)
+    rarest = np.where(shares > 0, np.argsort(np.argsort(holders)), len(holders)).min(axis=1)
+    orders = (np.lexsort((rng.random(len(present)), rarest)) for _ in range(_DEALS))
+    best = max(orders, key=lambda order: min(shares[order[first::QUARTERS]].sum(0).min() for first in range(QUARTERS)))
+    quarters = np.full(len(usable), UNUSED)
+    quarters[present[best]] = np.arange(len(present)) % QUARTERS
+    return quarters
+
+
+def deal_units(counts: Ints, usable: Bools, units: Ints, seed: int) -> Ints:
+    """Deal the speakers of a unit into one quarter, if there are enough units for each quarter to have two speakers.
+
+    `counts` has each speaker's frames; or to deal by class, a row of their frames in each.
+    """
+    deal = deal_quarters if counts.ndim == 1 else deal_by_class
+    by_unit = np.zeros((units.max() + 1, *counts.shape[1:]), int)
+    np.add.at(by_unit, units[usable], counts[usable])
+    has_frames = by_unit.reshape(len(by_unit), -1).sum(axis=1) > 0
+    quarters = np.where(usable, deal(by_unit, has_frames, rng_for(seed, "quarters"))[units], UNUSED)
+    if has_frames.sum() >= FEWEST_UNITS and np.bincount(quarters[usable]).min() >= 2:
         return quarters
-    return deal_quarters(frames_by_speaker, usable, rng_for(seed, "quarters"))
+    return deal(counts, usable, rng_for(seed, "quarters"))
 
 
 def split_for(quarters: Ints, rotation: int) -> Split:

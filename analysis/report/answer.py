@@ -5,13 +5,13 @@ from itertools import groupby
 
 import pandas as pd
 
+from turnprobe.analysis.report.wording import Wording
 from turnprobe.analysis.tables import ELAPSED, RAW_INPUT, Results, layer_name, layers_of, where, with_main_detector
 from turnprobe.analysis.units import units_sentence
 from turnprobe.analysis.verdicts import USEFUL_BITS
-from turnprobe.extract.frames import MAIN_COLLAR
 
 _WITHOUT_TIMING = {
-    "shortcut": "gains mostly by a speaker or cut shortcut",
+    "shortcut": "gains mostly by {shortcut}",
     "redundant": "is redundant",
     "inconclusive": "is inconclusive",
 }
@@ -34,7 +34,9 @@ def answer(results: Results, added: str, reading: str) -> list[Point]:
     name = "Prosody" if added == "prosody" else added
     points = []
     for encoder, of_encoder in sorted(verdicts.groupby("encoder", sort=False), key=lambda pair: pair[0] == RAW_INPUT):
-        points.append(_where_it_helps(name, encoder, of_encoder, where(curve, encoder=encoder, metric="bits")))
+        points.append(
+            _where_it_helps(name, encoder, of_encoder, where(curve, encoder=encoder, metric="bits"), results.target)
+        )
         points += _best_layer(results, encoder, reading, with_main_detector(curve))
     return [*points, *_single_features(results, added, reading), _how_sure(results, verdicts)]
 
@@ -68,8 +70,9 @@ def live_points(results: Results) -> list[Point]:
     return points
 
 
-def _where_it_helps(name: str, encoder: str, verdicts: pd.DataFrame, bits: pd.DataFrame) -> Point:
+def _where_it_helps(name: str, encoder: str, verdicts: pd.DataFrame, bits: pd.DataFrame, target: Wording) -> Point:
     layers = list(verdicts["layer"])
+    otherwise = {kind: text.format(shortcut=target.shortcut) for kind, text in _WITHOUT_TIMING.items()}
     having = {kind: list(where(verdicts, verdict=kind)["layer"]) for kind in ("helps", *_WITHOUT_TIMING)}
     subject = "raw log-mel input" if encoder == RAW_INPUT else encoder
     # Tables of an earlier method lack the column, and are shown as they were.
@@ -78,13 +81,13 @@ def _where_it_helps(name: str, encoder: str, verdicts: pd.DataFrame, bits: pd.Da
     unsettled = [*having["inconclusive"], *maybe_chance]
     if len(layers) == 1 and encoder == RAW_INPUT:
         outcome = "inconclusive" if maybe_chance else verdicts["verdict"].iloc[0]
-        lead = f"{name} {'helps' if helped else _WITHOUT_TIMING[outcome]} on {subject}."
+        lead = f"{name} {'helps' if helped else otherwise[outcome]} on {subject}."
     elif len(helped) == len(layers):
         lead = f"{name} helps {subject} at {'every layer probed' if len(layers) > 1 else _spans(layers, layers)}."
     elif not helped:
         lead = f"{name} is not shown to help {subject} at any layer probed."
         if len(having["redundant"]) == len(layers):
-            lead = f"{name} adds no timing that these detectors could use to {subject}, at any layer probed."
+            lead = f"{name} adds no {target.signal} that these detectors could use to {subject}, at any layer probed."
     elif helped == layers[: len(helped)]:
         unsure = "" if layers[len(helped)] not in unsettled else "clearly "
         lead = f"{name} stops {unsure}helping {subject} after layer {helped[-1]}."
@@ -96,15 +99,16 @@ def _where_it_helps(name: str, encoder: str, verdicts: pd.DataFrame, bits: pd.Da
         deciding = bits.merge(where(verdicts, verdict="helps")[["layer", "detector"]])
         timing = where(deciding, quantity="gain_corrected").set_index("layer")
         sizes = [
-            f"{row.value:.4f} bits a frame ({row.low:.4f} to {row.high:.4f})"
+            f"{row.value:.4f} bits a {target.unit} ({row.low:.4f} to {row.high:.4f})"
             + ("" if encoder == RAW_INPUT else f" at layer {row.Index}")
             + (" to the MLP" if row.detector == "mlp" else "")
             for row in timing.loc[list(dict.fromkeys([timing["value"].idxmax(), helped[-1]]))].itertuples()
         ]
-        sentences.append(f"Its timing is worth {', and '.join(sizes)}: new, or easier to read than in the layer.")
+        worth = f"Its {target.signal} is worth {', and '.join(sizes)}"
+        sentences.append(f"{worth}: new, or easier to read than in the layer.")
     if encoder != RAW_INPUT:
         sentences += [
-            f"At {_spans(having[kind], layers)} it {text}." for kind, text in _WITHOUT_TIMING.items() if having[kind]
+            f"At {_spans(having[kind], layers)} it {text}." for kind, text in otherwise.items() if having[kind]
         ]
         if maybe_chance:
             count = f"{len(maybe_chance)} {'more ' if helped else ''}layer{'s' if len(maybe_chance) > 1 else ''}"
@@ -118,30 +122,33 @@ def _best_layer(results: Results, encoder: str, reading: str, curve: pd.DataFram
         return []
     best = layers["best_layer"].iloc[0]
     shallowest = layers[layers["low"] <= 0]["layer"].iloc[0]
-    aucs = where(curve, encoder=encoder, layer=best, metric="auc", quantity="alone").itertuples()
-    detail = "".join(f"Alone it reaches an AUC of {auc.value:.4f} ({auc.low:.4f} to {auc.high:.4f}). " for auc in aucs)
+    target = results.target
+    detail = "".join(
+        f"Alone it reaches an {target.metric_name} of {row.value:.4f} ({row.low:.4f} to {row.high:.4f}). "
+        for row in where(curve, encoder=encoder, layer=best, metric=target.metric, quantity="alone").itertuples()
+    )
     if shallowest != best:
         detail += f"Layer {shallowest} is the shallowest that is not clearly worse."
     elif best != layers["layer"].iloc[0]:
         detail += "Every shallower layer is clearly worse."
     if len(ahead := layers[layers["high"] < 0]):
         detail += f" On the speakers who did not choose it, though, layer {ahead['layer'].iloc[0]} does better."
-    return [Point(f"Layer {best} of {encoder} detects turn ends best.", detail.strip())]
+    return [Point(f"Layer {best} of {encoder} {target.predicts} best.", detail.strip())]
 
 
 def _single_features(results: Results, added: str, reading: str) -> list[Point]:
-    scan = results.rows("features", added=added, reading=reading, collar=MAIN_COLLAR, metric="bits")
-    points = []
+    scan = results.rows("features", added=added, reading=reading, collar=results.target.collar, metric="bits")
+    points, signal = [], results.target.signal
     for encoder, layer in layers_of(scan) if len(scan) else ():
         useful = useful_features(with_main_detector(where(scan, encoder=encoder, layer=layer)))
         if useful:
             more = f", and {len(useful) - 5} more" if len(useful) > 5 else ""
-            lead = f"By {'itself' if len(useful) == 1 else 'themselves'}, {len(useful)} of the features add timing to"
+            lead = f"By {'itself' if len(useful) == 1 else 'themselves'}, {len(useful)} of the features add {signal} to"
             points.append(
                 Point(f"{lead} {layer_name(encoder, layer)}.", f"Largest first: {', '.join(useful[:5])}{more}.")
             )
         else:
-            points.append(Point(f"No single feature is shown to add timing to {layer_name(encoder, layer)}.", ""))
+            points.append(Point(f"No single feature is shown to add {signal} to {layer_name(encoder, layer)}.", ""))
     return points
 
 

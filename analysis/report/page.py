@@ -89,6 +89,7 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
                     summaries.collar_summary(results, added, reading),
                     suffix=_suffix(added, reading),
                 )
+        page.add("Comparisons", *summaries.comparison_summaries(results))
         page.add("By group", curves.gain_by_group(results), *summaries.group_summaries(results))
         page.add("Baselines", summaries.baseline_summary(results))
         page.add(
@@ -108,7 +109,9 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
         page.add("One cut", example.example_cut(results))
 
     shown = [(added, reading, points) for added, reading, points in answers if points]
-    return page.rendered("report.html", answers=shown, live=live_points(results), **results.manifest)
+    return page.rendered(
+        "report.html", answers=shown, live=live_points(results), target=results.target, **results.manifest
+    )
 
 
 def _asr_report(results: Results) -> tuple[str, dict[str, bytes]]:

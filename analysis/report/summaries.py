@@ -1,20 +1,26 @@
 """Short tables for people, in the terminal and the report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from turnprobe.analysis.report.wording import Wording
 from turnprobe.analysis.tables import ELAPSED, Results, layer_name, layers_of, where, with_main_detector
-
-DETECTOR_NAMES = {"logistic": "logistic", "mlp": "MLP"}
 
 _BASELINE_METRICS = {
     "auc": "AUC",
+    "r2": "R²",
     "bits": "bits",
     "false_alarms": "false alarms",
     "pause_false_alarms": "pauses that fire",
+}
+_COMPARED = {
+    "encoders": "The first encoder less the second, each at its best layer, on the speakers who did not choose it",
+    "twin": "A model less its random twin",
+    "given": "With the given streams less without them",
+    "groups": "The first group less the second",
 }
 
 
@@ -30,24 +36,29 @@ def with_interval(row: Any, digits: int = 4, sign: str = "+") -> str:
 
 def curve_summary(results: Results, added: str, reading: str) -> Summary:
     curve = with_main_detector(results.main_rows(added, reading))
-    detector = curve["detector"].iloc[0]
+    detector, target = curve["detector"].iloc[0], results.target
     rows = []
     for encoder, layer in layers_of(curve):
-        row = {"encoder": encoder, "layer": layer} | _gain_cells(where(curve, encoder=encoder, layer=layer))
+        row = {"encoder": encoder, "layer": layer} | _gain_cells(where(curve, encoder=encoder, layer=layer), target)
         for verdict in results.rows(
             "verdicts", encoder=encoder, layer=layer, added=added, reading=reading
         ).itertuples():
             row["verdict"] = verdict.verdict + ("" if verdict.detector == detector else " (MLP)")
         rows.append(row)
+    towards, collar = f" to {target.task}", ""
+    if target.is_turn_end:
+        towards, collar = "", f", collar {curve['collar'].iloc[0]}"
     caption = (
-        f"What {added} adds, in bits per frame with 95% intervals "
-        f"({reading}, {DETECTOR_NAMES[detector]} detector, collar {curve['collar'].iloc[0]})."
+        f"What {added} adds{towards}, in {target.per_unit} with 95% intervals "
+        f"({reading}, {target.detector_name(detector)} detector{collar})."
     )
     return Summary(caption, pd.DataFrame(rows).fillna(""))
 
 
-def false_alarm_summary(results: Results, added: str, reading: str) -> Summary:
+def false_alarm_summary(results: Results, added: str, reading: str) -> Summary | None:
     curve = where(with_main_detector(results.main_rows(added, reading)), metric="false_alarms")
+    if curve.empty:
+        return None
     rows = []
     for encoder, layer in layers_of(curve):
         by_quantity = where(curve, encoder=encoder, layer=layer).set_index("quantity")
@@ -59,7 +70,8 @@ def false_alarm_summary(results: Results, added: str, reading: str) -> Summary:
                 "corrected drop": with_interval(by_quantity.loc["gain_corrected"], 3),
             }
         )
-    caption = "False alarms: the share of mid-turn frames that fire when 90% of frames at a turn's end do."
+    (negative, positive), units = results.target.classes, f"{results.target.unit}s"
+    caption = f"False alarms: the share of “{negative}” {units} that fire when 90% of “{positive}” {units} do."
     return Summary(caption, pd.DataFrame(rows))
 
 
@@ -87,14 +99,16 @@ def baseline_summary(results: Results) -> Summary | None:
     if baselines.empty:
         return None
     rows = [
-        {"baseline": baseline, "detector": DETECTOR_NAMES[detector]}
+        {"baseline": baseline, "detector": results.target.detector_name(detector)}
         | {_BASELINE_METRICS[row["metric"]]: with_interval(row, 3, "") for _, row in of_baseline.iterrows()}
         for (baseline, detector), of_baseline in baselines.groupby(["baseline", "detector"], sort=False)
     ]
-    caption = (
-        "Detectors with no encoder. vad has only a speech flag and the length of the silence; elapsed knows only the "
-        "time since the cut began. Pauses are those of 200 ms or more inside a turn."
-    )
+    caption = "Detectors with no encoder."
+    if results.target.gives_clock:
+        caption += " vad has only a speech flag and the length of the silence;"
+        caption += " elapsed knows only the time since the cut began."
+    if results.target.is_turn_end:
+        caption += " Pauses are those of 200 ms or more inside a turn."
     return Summary(caption, pd.DataFrame(rows).fillna(""))
 
 
@@ -149,7 +163,12 @@ def readings_summary(results: Results, added: str) -> Summary | None:
     """Put the streaming reading beside the offline one."""
     if len(results.readings(added)) < 2:
         return None
-    columns = {"AUC alone": "AUC", "corrected gain": "corrected gain", "verdict": "verdict"}
+    target = results.target
+    columns = {
+        f"{target.metric_name} alone": target.metric_name,
+        "corrected gain": "corrected gain",
+        "verdict": "verdict",
+    }
     streaming, offline = (
         curve_summary(results, added, reading)
         .rows.set_index(["encoder", "layer"])
@@ -159,7 +178,7 @@ def readings_summary(results: Results, added: str) -> Summary | None:
     )
     table = streaming.add_prefix("streaming ").reindex(offline.index).join(offline.add_prefix("offline ")).fillna("")
     names = [layer_name(*layer) for layer in table.index]
-    caption = f"The layer alone, and what {added} adds to it in bits per frame, with 95% intervals."
+    caption = f"The layer alone, and what {added} adds to it in {target.per_unit}, with 95% intervals."
     return Summary(caption, pd.concat([pd.DataFrame({"input": names}), table.reset_index(drop=True)], axis=1))
 
 
@@ -181,7 +200,7 @@ def audit_summary(results: Results) -> Summary | None:
                 )
         rows.append(row)
     table = pd.DataFrame(rows, columns=["input", "look-ahead", *titles.values()], dtype=str).fillna("")
-    return Summary("How far each layer reads ahead, and what that is worth to it.", table)
+    return Summary("How far each layer reads ahead, and what that is worth to it.", table.loc[:, (table != "").any()])
 
 
 def endpoint_summary(results: Results) -> Summary | None:
@@ -215,7 +234,7 @@ def group_summaries(results: Results) -> Iterator[Summary]:
         rows = []
         for (group, encoder, layer), of_group in table.groupby(["group", "encoder", "layer"], sort=False):
             names = {"group": group, "speakers": str(of_group["speakers"].iloc[0]), "input": layer_name(encoder, layer)}
-            rows.append(names | _gain_cells(of_group))
+            rows.append(names | _gain_cells(of_group, results.target))
         caption = (
             f"What {added} adds in bits, by {by} ({reading}). The detectors are those fitted on all groups. "
             "Groups of under 3 reported speakers are left out."
@@ -223,10 +242,33 @@ def group_summaries(results: Results) -> Iterator[Summary]:
         yield Summary(caption, pd.DataFrame(rows).sort_values("group", kind="stable"))
 
 
-def _gain_cells(rows: pd.DataFrame) -> dict[str, str]:
+def comparison_summaries(results: Results, kinds: Sequence[str] = tuple(_COMPARED)) -> Iterator[Summary]:
+    target = results.target
+    cells = {
+        f"{target.metric_name} alone": (target.metric, "alone"),
+        "gain": ("bits", "gain"),
+        "corrected gain": ("bits", "gain_corrected"),
+    }
+    for kind in kinds:
+        table = with_main_detector(results.rows("comparisons", kind=kind))
+        for (added, reading), of_reading in table.groupby(["added", "reading"], sort=False) if len(table) else ():
+            rows = []
+            sides = ["first", "second", "by", "encoder", "first_layer", "second_layer"]
+            for (first, second, by, encoder, one, other), pair in of_reading.groupby(sides, sort=False):
+                names = {"first": layer_name(first, one), "second": layer_name(second, other)}
+                if encoder:
+                    names = {"input": layer_name(encoder, one)}
+                    names |= {"first": f"{by}: {first}", "second": second} if by else {}
+                values = pair.set_index(["metric", "quantity"])
+                rows.append(names | {name: with_interval(values.loc[place]) for name, place in cells.items()})
+            caption = f"{_COMPARED[kind]}, paired, with 95% intervals ({reading}). Gains are {added}'s, in bits."
+            yield Summary(caption, pd.DataFrame(rows))
+
+
+def _gain_cells(rows: pd.DataFrame, target: Wording) -> dict[str, str]:
     values = rows.set_index(["metric", "quantity"])
     return {
-        "AUC alone": f"{values.at[('auc', 'alone'), 'value']:.4f}",
+        f"{target.metric_name} alone": f"{values.at[(target.metric, 'alone'), 'value']:.4f}",
         "gain": with_interval(values.loc[("bits", "gain")]),
         "corrected gain": with_interval(values.loc[("bits", "gain_corrected")]),
     }

@@ -18,8 +18,8 @@ CONTOUR_COLUMNS = ("wave_low", "wave_high", "f0_hz", "level_db")
 LESSONS = "_lessons"
 PROSODY_TARGETS = ("log_f0", "voicing", "delta_log_f0", "log_energy", "tilt")
 
-TURNS, ASR = TASKS = ("turns", "asr")
-BASES_OF = {TURNS: (*BASE_STREAMS, CONTOURS), ASR: (*BASE_STREAMS, LESSONS)}
+TURNS, UTTERANCES, ASR = TASKS = ("turns", "utterances", "asr")
+BASES_OF = {TURNS: (*BASE_STREAMS, CONTOURS), UTTERANCES: BASE_STREAMS, ASR: (*BASE_STREAMS, LESSONS)}
 # An ASR cache keeps each stream's own rate. The bank's stays 25 Hz, since its columns are means and maxima over that.
 ASR_BASE_RATES = {"fbank": 100, LESSONS: 50}
 

@@ -21,13 +21,18 @@ from turnprobe.extract.cache.layout import (
     FORMAT_VERSION,
     PAUSES_FILE,
     TURNS,
+    UTTERANCES,
 )
 from turnprobe.extract.cache.stored_layer import Grid, StoredLayer
 from turnprobe.extract.cache.stream import Stream
 from turnprobe.extract.errors import DamagedCacheError, UserError
 from turnprobe.extract.frames import FRAME_RATE, Floats, Ints, frames_in
 
-_HOLDS = {TURNS: "turns at a frame rate of 25 Hz", ASR: "transcribed utterances at each encoder's own frame rate"}
+_HOLDS = {
+    TURNS: "turns at a frame rate of 25 Hz",
+    UTTERANCES: "utterances at a frame rate of 25 Hz",
+    ASR: "transcribed utterances at each encoder's own frame rate",
+}
 # The result tables use the first four themselves, and pandas would read the next four as missing.
 _TAKEN_NAMES = (*BASE_STREAMS, "elapsed", "silence", "na", "nan", "none", "null", "zarr.json")
 
@@ -82,8 +87,8 @@ class Cache:
     def task(self) -> str:
         return self.attributes.get("cut_settings", {}).get("task", TURNS)
 
-    def require_task(self, task: str, command: str) -> "Cache":
-        if self.task != task:
+    def require_task(self, task: str, command: str, or_else: str | None = None) -> "Cache":
+        if self.task not in (task, or_else):
             raise UserError(
                 f"`turnprobe {command}` needs {_HOLDS[task]}, and {self.run} holds {_HOLDS[self.task]}. "
                 f"Extract into another folder with --task {task}."

@@ -15,6 +15,7 @@ class Kind(StrEnum):
     BASE = "base"  # computed by turnprobe from the audio, such as fbank
     ENCODER = "encoder"
     PROSODY_ENCODER = "prosody_encoder"  # trained by `film` on this run
+    WORDS = "words"  # a language model over the words said so far
     IMPORTED = "imported"
 
 
@@ -51,6 +52,7 @@ class Stream:
     architecture: str | None = None
     tuned_on: dict[str, Any] | None = None
     agreement: dict[str, float] | None = None  # of a prosody encoder with its targets
+    aligner: str | None = None  # a digest of the model that timed the words, if the corpus did not
     made_from: str | None = None  # in an audit, the id of the stream that is audited
 
     # How an encoder ran
@@ -76,7 +78,7 @@ class Stream:
     def attributes(self) -> dict[str, Any]:
         """Return what `read` takes."""
         unused = ["name"]
-        if not self.has_encoder:
+        if not (self.has_encoder or self.kind == Kind.WORDS):
             unused += ["spec", "encoder", "revision", "options", "given_options", "requested_precision"]
         recorded = {name: value for name, value in asdict(self).items() if value is not None or name == "revision"}
         return {name: value for name, value in recorded.items() if name not in unused} | {"kind": self.kind.value}

@@ -30,6 +30,7 @@ class ReadSettings:
     tiers: tuple[str, ...] = ()
     silence_labels: tuple[str, ...] = ()
     for_asr: bool = False  # Then a laugh by itself is kept, and so is the corpus's own split.
+    for_labels: bool = False  # Utterances are taken as for ASR, but need no text, and have no split.
 
 
 @dataclass(frozen=True)

@@ -97,9 +97,9 @@ class Cutter:
         self._speakers = Speakers(
             recordings, local, self.metadata, self.settings.target, self.settings.speakers, self.findings
         )
-        self._heard = {recording.name: recording for recording in recordings if self.settings.task == ASR}
+        self._heard = {recording.name: recording for recording in recordings if self.settings.task != TURNS}
         self._apart: list[Recording] = []  # annotated, with a channel for each speaker
-        if self.settings.task == ASR:
+        if self.settings.task != TURNS:
             cuts, unread = self._utterance_cuts(recordings), recordings
         else:
             unread = [r for r in recordings if r.segments and not r.is_clip and not r.given]
@@ -153,12 +153,15 @@ class Cutter:
 
     def _utterance_cuts(self, recordings: list[Recording]) -> list[Cut]:
         """Split before any limit is taken, so that a speaker's part does not depend on it."""
-        cuts = []
-        for recording, segment, cut in utterances(self.corpus, recordings, self.settings.longest, self.findings):
+        cuts, for_asr = [], self.settings.task == ASR
+        found = utterances(self.corpus, recordings, self.settings.longest, for_asr, self.findings)
+        for recording, segment, cut in found:
             if self._speakers.is_wanted(recording, segment):
                 described = self._speakers.described(recording, segment.speaker)
-                split = parse_split(described[SPLIT], "--metadata") if described.get(SPLIT) else cut.split
+                split = parse_split(described[SPLIT], "--metadata") if for_asr and described.get(SPLIT) else cut.split
                 cuts.append(replace(cut, speaker=self._speakers.person(recording, cut.speaker), split=split))
+        if not for_asr:
+            return [replace(cut, split="") for cut in cuts]
         if any(cut.split for cut in cuts):
             self.findings.decisions.append(
                 "The corpus's own split is used. Any part that it lacks is drawn by speaker."

@@ -37,6 +37,12 @@ def is_speech(text: str, more_silence: Collection[str] = ()) -> bool:
     )
 
 
+def spoken_words(text: str) -> str:
+    """Return the text without marks and labels of silence."""
+    words = _MARK.sub(" ", text).split()
+    return " ".join(word for word in words if word.strip(_PUNCTUATION).casefold() not in SILENCE_LABELS)
+
+
 def _is_spoken(mark: str, silence: set[str]) -> bool:
     if mark.casefold() in silence or mark.startswith("&"):
         return False

@@ -111,8 +111,7 @@ def _read(path: Path, library: Library) -> Corpus:
         files = library.files
     else:
         files = files_outside_runs(path)
-    # RTTM has no words, so for ASR it comes last.
-    for format_ in sorted(_FORMATS, key=lambda kind: library.settings.for_asr and kind.name == "RTTM"):
+    for format_ in _in_order(library.settings):
         candidates = (file for file in files if file.name.lower().endswith(format_.endings))
         if not (chosen := [file for file in candidates if _holds(format_, file, file == path, library)]):
             continue
@@ -138,6 +137,13 @@ def _read(path: Path, library: Library) -> Corpus:
     if unread := unread_sentence(files, (), library):
         library.findings.decide(f"Warning: {unread}")
     return corpus
+
+
+def _in_order(settings: ReadSettings) -> list[_Format]:
+    """RTTM has no words, so for ASR it comes last. A list of clips has their speakers and labels, which tiers lack."""
+    if settings.for_labels:
+        return [_Format("table", TABLE_SUFFIXES, table.read_tables, table.lists_clips), *_FORMATS]
+    return sorted(_FORMATS, key=lambda kind: settings.for_asr and kind.name == "RTTM")
 
 
 def _holds(format_: _Format, file: Path, was_given: bool, library: Library) -> bool:

@@ -73,14 +73,18 @@ def headings_of(path: Path, needed: str = "speaker") -> list[str]:
         return lines[header[0]].split(header[1]) if header else []
     keys = (key for line in lines[:_HEADER_WITHIN_LINES] for key in _JSON_KEY.findall(_JSON_LIST.sub("", line)))
     headings = list(dict.fromkeys(keys))
-    return headings if needed in our_columns(headings) else []
+    return headings if _has(headings, needed) else []
+
+
+def _has(headings: list[str], needed: str) -> bool:
+    return needed in our_columns(headings) or needed in map(plain_name, headings)
 
 
 def _header_in(lines: list[str], needed: str) -> tuple[int, str] | None:
     """Return the number of title lines, and the separator."""
     for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for separator in (mark for mark in _SEPARATORS if mark in line):
-            if needed in our_columns(line.split(separator)):
+            if _has(line.split(separator), needed):
                 return number, separator
     return None
 
@@ -94,7 +98,7 @@ def read_rows(path: Path, needed: str = "speaker") -> tuple[list[str], list[Row]
             {h: "" if record.get(h) is None else str(record[h]).strip() for h in headings} | {SOURCE: source}
             for source, record in records
         ]
-        return (headings, rows) if needed in our_columns(headings) else None
+        return (headings, rows) if _has(headings, needed) else None
 
     text = read_text(path)
     header = _header_in(text.split("\n", _HEADER_WITHIN_LINES), needed)

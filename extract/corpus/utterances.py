@@ -1,4 +1,4 @@
-"""The cuts of `--task asr`: one for each transcribed segment, taken whole."""
+"""The cuts of `--task utterances` and `asr`: one for each segment, taken whole."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,11 @@ from turnprobe.extract.frames import frame_at
 
 
 def utterances(
-    corpus: Corpus, recordings: list[Recording], longest: float, findings: Findings
+    corpus: Corpus, recordings: list[Recording], longest: float, needs_text: bool, findings: Findings
 ) -> Iterator[tuple[Recording, Segment, Cut]]:
     """Yield each utterance with its speaker as annotated, and its split if the corpus has one."""
     transcribed = any(segment.text for recording in recordings for segment in recording.segments)
-    if not transcribed:
+    if needs_text and not transcribed:
         findings.decisions.append("Warning: this corpus has no transcripts, so it can only train a prosody encoder.")
     names: set[str] = set()
     for recording in recordings:
@@ -21,7 +21,7 @@ def utterances(
             start, end = round(segment.start, 3), whole_ms(segment.end)
             label = recording.name if recording.is_clip else timed_label(recording.name, segment.speaker, end)
             name = safe_name(listed.get((segment.speaker, segment.start)) or label)
-            if transcribed and not segment.text:
+            if needs_text and transcribed and not segment.text:
                 findings.left_out["had no transcript"] += 1
             elif frame_at(end - start) < 1:
                 findings.left_out["lasted less than a frame"] += 1

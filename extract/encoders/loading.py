@@ -75,9 +75,16 @@ def _from_transformers(source: str, options: Options, trained: bool) -> tuple[En
         raise UserError(
             f"{source} expects {extractor.sampling_rate} Hz audio. Choose a {encoder.sample_rate} Hz model of its kind."
         )
+    return encoder, revision_of(source)
+
+
+def revision_of(source: str) -> str | None:
+    """Return a loaded model's revision on the hub."""
+    import transformers
+
     if Path(source).is_dir():
-        return encoder, None
-    return encoder, Path(transformers.utils.cached_file(source, "config.json", local_files_only=True)).parent.name
+        return None
+    return Path(transformers.utils.cached_file(source, "config.json", local_files_only=True)).parent.name
 
 
 def load_config(source: str) -> Any:

@@ -28,7 +28,7 @@ class EncoderSpec:
         name, named, source = str(spec).partition("=")
         if not named or "/" in name or ":" in name:
             name, source = "", str(spec)
-        kind, location = re.fullmatch(r"((?:random:)?(?:zipformer:|python:)?)(.*)", source, re.DOTALL).groups()  # type: ignore[union-attr]
+        kind, location = re.fullmatch(r"((?:random:)?(?:zipformer:|python:|text:)?)(.*)", source, re.DOTALL).groups()  # type: ignore[union-attr]
         is_file, is_code, path = kind.endswith("zipformer:"), kind.endswith("python:"), Path(location).expanduser()
         last_part = location.rpartition(":")[2] if is_code else path.absolute().name
         if not is_code and (path.is_file() if is_file else path.is_dir()):
@@ -50,6 +50,10 @@ class EncoderSpec:
     @property
     def is_code(self) -> bool:
         return self.kind.endswith("python:")
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind.endswith("text:")
 
     def identity(self) -> str:
         """Name a hub model by its name, and a local one by its contents, so that it can move."""

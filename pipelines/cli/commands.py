@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,7 @@ from turnprobe.pipelines.cli.options import (
     Device,
     Hdf5Argument,
     Jobs,
+    LabelKind,
     Lapse,
     Layers,
     Limit,
@@ -30,6 +32,7 @@ from turnprobe.pipelines.cli.options import (
     OverwriteFile,
     PitchCeiling,
     PitchFloor,
+    Predict,
     RunArgument,
     SchedulerAddress,
     SilenceLabels,
@@ -69,7 +72,7 @@ def demo(
     if corpus_only:
         print(demo_corpus(run))
         return
-    printing.print_endpointing(pipelines.demo(run, on_curve=printing.print_curve))
+    printing.print_endpointing(pipelines.demo(run, on_curve=partial(printing.print_curve, run)))
     printing.print_report_path(run)
 
 
@@ -111,7 +114,7 @@ def extract(
     encoders: Annotated[
         list[str] | None,
         option(
-            "A Hugging Face name or folder, zipformer:FILE, random:SPEC or python:module:attribute. Repeatable.",
+            "A Hugging Face name or folder; text:MODEL, zipformer:FILE, random:SPEC, python:module:name. Repeatable.",
             "--encoder",
             metavar="[NAME=]SPEC",
         ),
@@ -158,6 +161,8 @@ def extract(
 @app.command()
 def audit(
     run: RunArgument,
+    predict: Predict = None,
+    kind: LabelKind = None,
     cuts: Annotated[int | None, option("How many cuts to sample. Default: 2000.")] = None,
     frames: Annotated[int | None, option("How many scored frames for each. Default: 4.")] = None,
     corpus: MovedCorpus = None,
@@ -176,6 +181,8 @@ def audit(
 @app.command()
 def probe(
     run: RunArgument,
+    predict: Predict = None,
+    kind: LabelKind = None,
     only: Annotated[
         list[str] | None,
         option("Any of curve, audit, baselines, reconstruction, features, selection, similarity.", metavar="LIST"),
@@ -202,9 +209,11 @@ def probe(
     """Measure what the added stream is worth at each layer, and write the report. Keeps finished work."""
     options = given_only(locals())
     from turnprobe.pipelines.cli import printing
+    from turnprobe.pipelines.run.predicted import results_folder
 
-    pipelines.probe(**options, on_curve=printing.print_curve)
-    printing.print_report_path(out or run)
+    folder = results_folder(run, predict, out)
+    pipelines.probe(**options, on_curve=partial(printing.print_curve, folder))
+    printing.print_report_path(folder)
 
 
 @app.command()
@@ -236,7 +245,9 @@ def detect(
 
 
 @app.command()
-def report(run: Annotated[Path, typer.Argument(help="The run's folder, or one given to probe --out.")]) -> None:
+def report(
+    run: Annotated[Path, typer.Argument(help="The run's folder, a target's in it, or one given to probe --out.")],
+) -> None:
     """Draw the figures and write report.html again from the result tables."""
     from turnprobe.pipelines.cli.printing import print_report_path
 

@@ -26,7 +26,13 @@ SilenceLabels = Annotated[list[str] | None, option("More labels that mean silenc
 MetadataFile = Annotated[Path | None, option("A table by recording and speaker, with person or more.", metavar="FILE")]
 PitchFloor = Annotated[float | None, option("The lowest pitch, in Hz. Default: 60.")]
 PitchCeiling = Annotated[float | None, option("The highest pitch, in Hz. Default: 500.")]
-Task = Annotated[str | None, option("A cut for each turn (the default), or each utterance.", metavar="turns|asr")]
+Task = Annotated[
+    str | None, option("A cut for each turn (the default), or each utterance.", metavar="turns|utterances|asr")
+]
+Predict = Annotated[
+    str | None, option("hold-shift, backchannel, column:NAME, tier:NAME or a CSV. Default: turn-end.", metavar="TARGET")
+]
+LabelKind = Annotated[str | None, option("What your labels are. Default: auto.", metavar="auto|classes|numbers")]
 Speakers = Annotated[Path | None, option("Only these speakers: a name a line.", metavar="FILE")]
 Longest = Annotated[float | None, option("Leave out utterances of more seconds. Default: 60.")]
 MovedCorpus = Annotated[Path | None, option("Where the corpus is now, if it has moved.", "--audio-root", "--corpus")]

@@ -4,29 +4,35 @@ from pathlib import Path
 
 import pandas as pd
 
-from turnprobe.analysis.report.summaries import Summary, curve_summary, endpoint_summary, group_summaries
+from turnprobe.analysis.report.summaries import (
+    Summary,
+    comparison_summaries,
+    curve_summary,
+    endpoint_summary,
+    group_summaries,
+)
 from turnprobe.analysis.tables import Results, csv_text, read_table
 from turnprobe.extract.cache.layout import ASR
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.pipelines.console import size_text
 from turnprobe.pipelines.options import as_path
 from turnprobe.pipelines.run.audit import Audit
-from turnprobe.pipelines.run.files import MANIFEST, REPORT, read_json, table_files
+from turnprobe.pipelines.run.files import MANIFEST, REPORT, TARGETS, read_json, table_files
 
 
 def print_csv(table: pd.DataFrame) -> None:
     print(csv_text(table), end="", flush=True)
 
 
-def print_curve(tables: dict[str, pd.DataFrame]) -> None:
+def print_curve(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
     if "curve" not in tables:
         return
-    results = Results(tables)
+    results = Results(tables, read_json(as_path(folder) / MANIFEST))
     for added in results.added_streams():
         for reading in results.readings(added):
             summary = curve_summary(results, added, reading)
             _print_summary(summary)
-    for summary in group_summaries(results):
+    for summary in (*group_summaries(results), *comparison_summaries(results, ["encoders", "given"])):
         _print_summary(summary)
 
 
@@ -77,3 +83,5 @@ def print_info(run: Path, layers: pd.DataFrame) -> None:
     audited = ", ".join(audit.record["streams"]) if (audit := Audit.open(cache)) else ""
     print(f"\nCache: {size_text(layers['bytes'].sum())}. Audited: {audited or 'nothing'}.")
     print(f"Results: {', '.join(results) or 'none yet'}.")
+    if targets := sorted(path.parent.name for path in cache.run.glob(f"{TARGETS}/*/{REPORT}")):
+        print(f"In {TARGETS}/: {', '.join(targets)}.")

@@ -19,7 +19,8 @@ from turnprobe.extract.frames import FRAME_RATE
 from turnprobe.extract.resampling import resampling_reach_ms
 from turnprobe.extract.writing import ChosenPrecision, EncoderWork, WritePlan
 from turnprobe.pipelines.console import say, size_text
-from turnprobe.pipelines.encoding.encoders import PendingEncoder
+from turnprobe.pipelines.encoding.encoders import Pending, PendingEncoder
+from turnprobe.pipelines.encoding.words import PendingWords
 from turnprobe.pipelines.run.manifest import versions
 from turnprobe.pipelines.run.staging import undone_if_refused
 
@@ -48,7 +49,7 @@ def forget_damage(cache: Cache, found: dict[str, Damage]) -> None:
             say(f"{stream} is damaged in layer {', '.join(damage)}. That part will be made again.")
 
 
-def require_possible(cache: Cache, base: Collection[str], pending: Sequence[PendingEncoder]) -> str | None:
+def require_possible(cache: Cache, base: Collection[str], pending: Sequence[Pending]) -> str | None:
     """Refuse cuts too long for an encoder, or a disk too small. Return what to say about the disk."""
 
     def frames_left(stream: str, layer: str, native_rate: float, is_new: bool = False) -> int:
@@ -60,6 +61,9 @@ def require_possible(cache: Cache, base: Collection[str], pending: Sequence[Pend
         4 * len(BASE_COLUMNS[name]) * frames_left(name, "0", ASR_BASE_RATES.get(name, FRAME_RATE)) for name in base
     )
     for one in pending:
+        if isinstance(one, PendingWords):
+            needed += one.require_possible(cache)
+            continue
         one.encoder.padded_seconds((cache.cuts["end"] - cache.cuts["start"]).max())
         value_bytes = 4 if _is_stored_exactly(cache, one.stream) else 2
         for layer in one.layers:

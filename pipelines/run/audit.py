@@ -18,7 +18,8 @@ from turnprobe.pipelines.run.files import read_json
 AUDIT = "audit"
 RECORD, SAMPLE = "audit.json", "sample.parquet"
 PREFIXES, PLACEBO = "prefixes", "placebo"  # each a run of its own
-ENTRIES = (SAMPLE, PREFIXES, PLACEBO, RECORD)
+TARGETS = "targets"  # holds the prefixes of each other target, with its sample, by the digest of its labels
+ENTRIES = (SAMPLE, PREFIXES, PLACEBO, TARGETS, RECORD)
 
 # The streaming reading covers every frame where delays are known, and else the sample that was encoded again.
 DELAYED, SAMPLED = "delayed", "sampled"
@@ -41,23 +42,23 @@ class Audit:
     def id(self) -> str:
         return self.record["id"]
 
-    @cached_property
-    def sample(self) -> pd.DataFrame:
-        """The sampled frames, by `row` of the cache. Those not `scored` were drawn whatever their label."""
+    def sample_of(self, prefixes: str = PREFIXES) -> pd.DataFrame:
+        """Return the sampled frames, by `row` of the cache. Those not `scored` were drawn whatever their label."""
+        path = self.folder / SAMPLE if prefixes == PREFIXES else self.folder / prefixes / SAMPLE
         try:
-            return pd.read_parquet(self.folder / SAMPLE)
+            return pd.read_parquet(path)
         except (ValueError, OSError) as error:
-            raise DamagedCacheError(
-                f"{self.folder / SAMPLE} is missing or damaged. Run `turnprobe audit` again."
-            ) from error
+            raise DamagedCacheError(f"{path} is missing or damaged. Run `turnprobe audit` again.") from error
 
     @cached_property
     def caches(self) -> dict[str, Cache]:
         """The prefixes and the placebo, opened once, since each checks its long table of cuts."""
-        return {name: Cache.open(self.folder / name) for name in (PREFIXES, PLACEBO) if is_run(self.folder / name)}
+        names = (PREFIXES, PLACEBO, *self.record.get(TARGETS, {}).values())
+        return {name: Cache.open(self.folder / name) for name in names if is_run(self.folder / name)}
 
     def require_tables(self) -> None:
-        _ = self.sample, [cache.cuts for cache in self.caches.values()]
+        _ = [self.sample_of(name) for name in {PREFIXES, *self.caches} - {PLACEBO}]
+        _ = [cache.cuts for cache in self.caches.values()]
 
     def is_planned(self) -> bool:
         """Say whether its sample and its tables of cuts are all there."""
@@ -85,20 +86,25 @@ class Audit:
             return False
         return stream.kind == Kind.BASE or cache.stream(stream.name).made_from == stream.id
 
-    def streaming_kind(self, stream: Stream, layer: str) -> str | None:
+    def streaming_kind(self, stream: Stream, layer: str, prefixes: str = PREFIXES) -> str | None:
         if known_delays(self, stream, layer) is not None:
             return DELAYED
-        return SAMPLED if self.has(PREFIXES, stream, layer) else None
+        return SAMPLED if self.has(prefixes, stream, layer) else None
 
-    def prefix_rows(self, rows: Ints) -> Ints:
+    def prefix_rows(self, rows: Ints, prefixes: str = PREFIXES) -> Ints:
         """Return where the prefixes hold these rows of the cache."""
-        encoded = self.caches[PREFIXES].cuts["row"].to_numpy()
+        encoded = self.caches[prefixes].cuts["row"].to_numpy()
         if not np.isin(rows, encoded).all():
             raise UserError(f"The pauses of {self.cache.run} have changed since its audit. Audit it with --overwrite.")
         return np.searchsorted(encoded, rows)
 
-    def summary(self) -> dict[str, Any]:
-        return {"cuts": len(self.record["chosen"]), "scored_frames": int(self.sample["scored"].sum())}
+    def summary(self, prefixes: str = PREFIXES) -> dict[str, Any]:
+        scored = int(self.sample_of(prefixes)["scored"].sum()) if prefixes in self.caches else 0
+        return {"cuts": len(self.record["chosen"]), "scored_frames": scored}
+
+
+def prefixes_for(labels_digest: str) -> str:
+    return f"{TARGETS}/{labels_digest}"
 
 
 def known_delays(audit: Audit | None, stream: Stream, layer: str) -> list[int] | None:
@@ -106,7 +112,7 @@ def known_delays(audit: Audit | None, stream: Stream, layer: str) -> list[int] |
 
     An encoder's own word counts only once an audit has checked it. An import's has to be taken.
     """
-    if stream.kind == Kind.BASE:
+    if stream.kind in (Kind.BASE, Kind.WORDS):
         return []
     if stream.has_encoder:
         measured = audit and audit.measured(stream, layer)

@@ -2,6 +2,7 @@
 
 import re
 
+from turnprobe.extract.cache.layout import UTTERANCES
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.pipelines.run.files import CARD
 from turnprobe.pipelines.run.ownership import OwnFiles
@@ -26,7 +27,7 @@ def write_card(cache: Cache, files: OwnFiles) -> None:
         *(f"Left out: {count} that {reason}." for reason, count in corpus["left_out"].items()),
         *(f"Skipped {recording}: {fault}" for recording, fault in corpus["skipped"].items()),
     ]
-    if corpus["clips"]:
+    if corpus["clips"] and cache.task != UTTERANCES:
         caveats.insert(0, "It is a corpus of clips: its ends are ends of utterances, not hand-overs.")
     lines = ["# The corpus of this run", "", "| | |", "|---|---|"]
     lines += [f"| {name} | {_as_text(fact)} |" for name, fact in facts.items()]

@@ -14,6 +14,7 @@ METADATA = "metadata.parquet"
 PARTS = "parts"
 DRAWN = "parts/drawn.json"  # what the report was made from
 RESULTS = "results"
+TARGETS = "targets"  # a results folder for each `--predict`
 FIGURES = "figures"
 PREDICTIONS = "predictions.parquet"
 REPORT = "report.html"
@@ -21,7 +22,7 @@ DETECTOR = "detector.json"
 TABLES = (
     "curve", "verdicts", "layers", "penalties", "baselines", "reconstruction", "features", "selection", "agreement",
     "refit", "similarity", "example", "audit", "endpointing", "operating_points", "pause_lengths",
-    "groups",
+    "groups", "comparisons",
 )  # fmt: skip
 MODELS, HYPOTHESES = "models", "hypotheses.parquet"
 ASR_TABLES = (

@@ -14,7 +14,9 @@ from turnprobe.pipelines.run.manifest import read_manifest, run_of, task_of_resu
 from turnprobe.pipelines.run.ownership import OwnFiles, refuse_foreign
 from turnprobe.pipelines.run.state import ROLES, MadeFrom, RunState, is_setting
 from turnprobe.pipelines.run.store import METHOD_VERSION, Store, records_in
+from turnprobe.probes.targets.turn_ends import TURN_END
 
+_OF_TURN_ENDS = {"--predict": TURN_END}  # which its results do not record
 _REMEDY = "Send these to another folder with --out, or replace those with --overwrite."
 
 
@@ -64,7 +66,8 @@ def check_results_folder(folder: Path, state: RunState, settings: MadeFrom, over
     pieces = published_inputs(folder, cache)
     if is_elsewhere and not all(map(state.still_has, pieces)) and not _came_from(folder, manifest, cache):
         raise UserError(f"{folder} holds the results of another run, or of other cuts. {_REMEDY}")
-    require_same(held_settings(folder, cache), settings, f"{folder} holds results made", _REMEDY)
+    if held := held_settings(folder, cache):
+        require_same(_OF_TURN_ENDS | held, _OF_TURN_ENDS | dict(settings), f"{folder} holds results made", _REMEDY)
     OwnFiles(folder).require_own(output_files(cache.task))
 
 

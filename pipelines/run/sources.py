@@ -63,6 +63,15 @@ class Source:
             loaded[first : first + _ROWS_AT_ONCE] = lazy[np.arange(first, min(first + _ROWS_AT_ONCE, len(rows)))]
         return loaded
 
+    def averaged(self, cache: Cache, firsts: Ints, counts: Ints) -> Floats:
+        """Return the mean of so many frames from each of these rows on, which are in order."""
+        stored, means = cache.stored(self.stream, self.layer), []
+        for some in np.split(np.arange(len(firsts)), np.flatnonzero(np.diff(firsts // _ROWS_AT_ONCE)) + 1):
+            origin = firsts[some[0]]
+            frames = self.picked(stored.rows(origin, firsts[some[-1]] + counts[some[-1]]))
+            means += [frames[firsts[n] - origin :][: counts[n]].mean(axis=0, dtype=np.float64) for n in some]
+        return np.array(means, np.float32)
+
     def picked(self, values: Floats) -> Floats:
         return values if self.columns is None else values.take(self.columns, axis=1)
 

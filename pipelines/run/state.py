@@ -1,28 +1,31 @@
 """A run as it is now: each input that a result can be made from, and its digest."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
+from turnprobe.extract.cache.layout import SEGMENTS_FILE
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Stream
 from turnprobe.extract.corpus.metadata import Metadata
 from turnprobe.extract.corpus.speaker_scope import recurring_roles
 from turnprobe.extract.digests import digest_of
-from turnprobe.pipelines.run.audit import AUDIT, DELAYED, SAMPLED, Audit
+from turnprobe.extract.errors import UserError
+from turnprobe.pipelines.run.audit import AUDIT, DELAYED, PREFIXES, SAMPLED, Audit
+from turnprobe.pipelines.run.given_labels import read_given_labels
 from turnprobe.pipelines.run.metadata import described_cuts, kept_metadata
 
 MadeFrom = Mapping[str, str]  # by input, its digest. A setting such as --seed stands for itself.
 
 CUTS = "cuts"  # their audio, times and speakers
-PAUSES = "pauses"
+PAUSES, SEGMENTS = "pauses", "segments"
 COMMON_READING = "common reading"
 ROLES = "recurring roles"
 
-_STREAM, _COLUMN = "stream ", "column "
+_STREAM, _COLUMN, _LABELS = "stream ", "column ", "labels "
 
 
 def stream_input(name: str) -> str:
@@ -31,6 +34,10 @@ def stream_input(name: str) -> str:
 
 def column_input(name: str) -> str:
     return _COLUMN + name
+
+
+def labels_input(source: str) -> str:
+    return _LABELS + source
 
 
 def is_setting(name: str) -> bool:
@@ -43,6 +50,7 @@ class RunState:
 
     cache: Cache
     metadata: Metadata | None = None
+    given_labels: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # those already read, by source
 
     @classmethod
     def of(cls, cache: Cache, results_folder: Path) -> "RunState":
@@ -67,16 +75,16 @@ class RunState:
     def audit(self) -> Audit | None:
         return Audit.open(self.cache)
 
-    def streaming_kind(self, stream: str, layer: str) -> str | None:
-        if self.audit and (stream, layer) not in self._streaming_kinds:
-            self._streaming_kinds[stream, layer] = self.audit.streaming_kind(self.streams[stream], layer)
-        return self._streaming_kinds.get((stream, layer))
+    def streaming_kind(self, stream: str, layer: str, prefixes: str = PREFIXES) -> str | None:
+        if self.audit and (stream, layer, prefixes) not in self._streaming_kinds:
+            kind = self.audit.streaming_kind(self.streams[stream], layer, prefixes)
+            self._streaming_kinds[stream, layer, prefixes] = kind
+        return self._streaming_kinds.get((stream, layer, prefixes))
 
-    @cached_property
-    def common_reading(self) -> str:
-        """The frames on which the clock alone is scored, beside every layer: the sample, if any layer needs it."""
-        kinds = (self.streaming_kind(name, layer) for name, stream in self.streams.items() for layer in stream.layers)
-        return SAMPLED if SAMPLED in kinds else DELAYED
+    def common_reading(self, prefixes: str = PREFIXES) -> str:
+        """Return the frames on which the clock alone is scored, beside every layer: the sample, if any needs it."""
+        layers = ((name, layer) for name, stream in self.streams.items() for layer in stream.layers)
+        return SAMPLED if any(self.streaming_kind(*layer, prefixes) == SAMPLED for layer in layers) else DELAYED
 
     def digest(self, name: str) -> str | None:
         """Return None for an input that the run does not have."""
@@ -99,20 +107,32 @@ class RunState:
             return digest_of(self.roles.tolist())
         if name == PAUSES:
             return digest_of(self.cache.pauses.to_dict("list"))
+        if name == SEGMENTS:
+            is_kept = (self.cache.run / SEGMENTS_FILE).is_file()
+            return digest_of(self.cache.table(SEGMENTS_FILE).to_dict("list") if is_kept else None)
+        if name.startswith(_LABELS):
+            return self._labels_digest(name.removeprefix(_LABELS))
         if name == AUDIT:
             return self.audit.id if self.audit else None
         if name == COMMON_READING:
-            return self.common_reading if self.audit else None
+            return self.common_reading() if self.audit else None
         if name.startswith(_STREAM):
             stream = self.streams.get(name.removeprefix(_STREAM))
             return stream.id if stream else None
         column = name.removeprefix(_COLUMN)
         return digest_of(self.cuts[column].astype(str).tolist()) if column in self.cuts else None
 
+    def _labels_digest(self, source: str) -> str | None:
+        try:
+            table = self.given_labels[source] if source in self.given_labels else read_given_labels(self.cache, source)
+        except UserError:
+            return "unreadable"
+        return None if table is None else digest_of(table.to_dict("list"))
+
     @cached_property
     def _digests(self) -> dict[str, str | None]:
         return {}
 
     @cached_property
-    def _streaming_kinds(self) -> dict[tuple[str, str], str | None]:
+    def _streaming_kinds(self) -> dict[tuple[str, ...], str | None]:
         return {}

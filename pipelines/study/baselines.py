@@ -25,6 +25,8 @@ _BASELINES = {"prosody": ["prosody"], "vad": ["prosody/vad"], "elapsed": []}
 
 def wanted(study: Study, request: Request) -> Iterator[Key]:
     for place, baseline in enumerate(_BASELINES):
+        if baseline != "prosody" and not study.design.target.gives_clock:
+            continue
         for detector in request.detectors or DETECTORS:
             columns = {"baseline": baseline, "detector": detector}
             yield study.key("baseline", columns, [*_sources(study, baseline), PAUSES], [place, detector])
@@ -34,7 +36,8 @@ def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
     for key in keys:
         declared, sources = Declared(study, key), _sources(study, key.columns["baseline"])
         steps, size = [partial(_fit, declared, split) for split in study.splits], study.size_of(*sources)
-        yield Job(partial(_load, declared, sources), steps, partial(_finish, declared), size, size)
+        finish = partial(_finish, declared, study.settings.predicted.is_default)
+        yield Job(partial(_load, declared, sources), steps, finish, size, size)
 
 
 def _sources(study: Study, baseline: str) -> list[Source]:
@@ -51,9 +54,11 @@ def _fit(declared: Declared, split: int, base_inputs: list[Rows]) -> Answers:
     return probe_alone(inputs, make_detector(declared.key.columns["detector"], design))
 
 
-def _finish(declared: Declared, by_split: list[Answers]) -> Made:
+def _finish(declared: Declared, scores_pauses: bool, by_split: list[Answers]) -> Made:
     scored, answers = ScoredFrames(declared.design), Answers.join(by_split)
-    metrics = scored.draws(answers) | {"pause_false_alarms": _pause_false_alarms(declared, scored, answers)}
+    metrics = scored.draws(answers)
+    if scores_pauses:
+        metrics["pause_false_alarms"] = _pause_false_alarms(declared, scored, answers)
     rows = [
         {"metric": metric} | scored.bootstrap.interval(draws)
         for metric, draws in metrics.items()

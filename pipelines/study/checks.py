@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from turnprobe.analysis.tables import ELAPSED
-from turnprobe.extract.frames import MAIN_COLLAR, Rows
+from turnprobe.extract.frames import Rows
 from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.run.audit import PLACEBO, SAMPLED, Audit
 from turnprobe.pipelines.run.sources import PROSODY, Source
@@ -29,7 +29,7 @@ Loaded = tuple[list[Rows], Rows | None]  # what every detector gets, and any add
 
 
 def wanted(study: Study, request: Request) -> Iterator[Key]:
-    if audit := study.state.audit:
+    if (audit := study.state.audit) and study.can_stream:
         for layer in (None, *request.layers):
             yield from filter(None, (check_key(study, audit, layer, check) for check in CHECKS))
 
@@ -42,9 +42,11 @@ def check_key(study: Study, audit: Audit, layer: Source | None, check: str) -> K
         reading = AUDITED if layer and stream and audit.lookahead_ms(stream, layer.layer) is not None else None
     elif check == PLACEBO_AUC:
         has_placebo = audit.has(PLACEBO, stream, layer.layer) if layer and stream else PLACEBO in audit.caches
-        reading = PLACEBO if has_placebo else None
+        reading = PLACEBO if has_placebo and study.settings.predicted.is_default else None
+    elif check != SAMPLE_GAIN and study.design.target.class_count == 1:  # Numbers have no AUC.
+        reading = None
     elif layer is None:
-        reading, reads = (study.state.common_reading if check == CAUSAL_AUC else None), [COMMON_READING]
+        reading, reads = (study.common_reading if check == CAUSAL_AUC else None), [COMMON_READING]
     else:
         reading, reads = study.streaming_kind(layer, *study.given), [layer, *study.given]
         if check == SAMPLE_GAIN:
@@ -90,9 +92,9 @@ def _load(declared: Declared, base: list[Source]) -> Loaded:
 def _fit(declared: Declared, split: int, loaded: Loaded) -> Answers | Fitted:
     design, (base_inputs, added) = declared.design, loaded
     if added is not None:
-        return fit_split(design, [("logistic", MAIN_COLLAR)], split, (base_inputs, added))[0]
+        return fit_split(design, [("logistic", design.collar)], split, (base_inputs, added))[0]
     # The placebo asks what a layer knows by itself.
-    clock = not base_inputs or (design.protocol.gives_clock and declared.key.columns["check"] != PLACEBO_AUC)
+    clock = not base_inputs or (design.gives_clock and declared.key.columns["check"] != PLACEBO_AUC)
     inputs = Inputs(design, design.splits[split], base_inputs, None, clock)
     return probe_alone(inputs, make_detector("logistic", design))
 

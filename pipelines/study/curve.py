@@ -4,28 +4,34 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from turnprobe.extract.frames import MAIN_COLLAR
+from turnprobe.analysis.differences import differences
+from turnprobe.extract.frames import DROPPED, classes_of
 from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.pipelines.run.state import column_input
-from turnprobe.pipelines.run.store import Key, Made
+from turnprobe.pipelines.run.store import Contents, Key, Made
 from turnprobe.pipelines.study.declared import Declared
-from turnprobe.pipelines.study.fitting import Fitted, Loaded, curve_rows, fit_split, joined, layer_draws
+from turnprobe.pipelines.study.fitting import Fitted, Loaded, curve_rows, fit_split, joined, judges_of, layer_draws
 from turnprobe.pipelines.study.readings import Reading
 from turnprobe.pipelines.study.request import Request
 from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
-from turnprobe.probes.comparison import Answers, Comparison
+from turnprobe.probes.comparison import DETECTORS, Answers, Comparison
 from turnprobe.probes.design import MOST_FIT_FRAMES, SHIFTS
 from turnprobe.probes.splits import QUARTERS
-from turnprobe.probes.targets import DROPPED
+
+UNGIVEN = "ungiven"  # the same comparison without the given streams
+ALL_DRAWS, JUDGES_DRAWS, GROUP_DIFFERENCES = "all_draws", "judges_draws", "group_differences"
 
 _BY_ROLE, _NO_ROLE = "recurring role", "others"
 _FEWEST_IN_A_GROUP = 3
+_SOLVER_ARRAYS = 100  # of a value for each frame and class, while a penalty is tuned
 _BYTES_PER_REPORTED_FRAME = 200  # five comparisons of eight detectors, each with a logit and a decision
 
 
@@ -38,15 +44,20 @@ def wanted(study: Study, request: Request) -> Iterator[Key]:
                 for detector, collar in request.curve_settings():
                     if reading.has_collar(collar):
                         key = comparison_key(study, "curve", reading, layer, added, detector, collar)
+                        if collar == study.design.collar:  # One from before there were paired draws is made again.
+                            key = replace(key, details=key.details | {"draws": "paired"})
                         yield key
-                        yield from (_by_group(key, column) for column in by if collar == MAIN_COLLAR)
+                        if collar == study.design.collar:
+                            yield from (_by_group(key, column) for column in by)
+                            if study.given and detector == min(request.detectors or DETECTORS):
+                                yield replace(key, kind=UNGIVEN)
 
 
 def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
     """All detectors and collars of one layer share a job, which loads it once."""
     together = defaultdict(list)
     for key in keys:
-        together[*sources_of(study, key), key.details["reading"]].append(Declared(study, key))
+        together[*sources_of(study, key), key.details["reading"], key.kind == UNGIVEN].append(Declared(study, key))
     for declared in together.values():
         steps = [partial(_fit, declared, split) for split in study.splits]
         yield comparison_job(study, declared[0], steps, partial(_finish, declared))
@@ -57,7 +68,7 @@ def comparison_key(
 ) -> Key:
     columns = {"encoder": layer.stream, "layer": layer.layer, "added": added.label, "reading": reading.name}
     order = [added.label != "prosody", added.label, reading.name, *study.place(layer), detector]
-    order += [collar != MAIN_COLLAR, collar.zfill(3)]
+    order += [collar != study.design.collar, collar.zfill(3)]
     columns |= {"detector": detector, "collar": collar}
     return study.key(kind, columns, [layer, added, *study.given], order, reading.kind)
 
@@ -82,11 +93,12 @@ def comparison_job(
     effort: float = 1.0,
 ) -> Job:
     (layer, added), frames = sources_of(study, declared.key), len(declared.reading.rows)
-    fit_columns = 4 * study.dims_of(layer, *study.given) + 5 * (SHIFTS + 2) * study.dims_of(added)
+    base, outputs = [layer] if declared.key.kind == UNGIVEN else [layer, *study.given], study.design.target.outputs
+    fit_columns = 4 * study.dims_of(*base) + 5 * (SHIFTS + 2) * study.dims_of(added) + _SOLVER_ARRAYS * (outputs - 1)
     step_bytes = 4 * min(MOST_FIT_FRAMES, frames) * fit_columns + study.size_of(added, frames=frames)
-    scored_bytes = _BYTES_PER_REPORTED_FRAME * frames * len(study.splits) / QUARTERS
-    loaded_bytes = study.size_of(layer, added, *study.given, frames=frames) + scored_bytes
-    return Job(partial(_load, declared, [layer, *study.given], added), steps, finish, loaded_bytes, step_bytes, effort)
+    scored_bytes = _BYTES_PER_REPORTED_FRAME * outputs * frames * len(study.splits) / QUARTERS
+    loaded_bytes = study.size_of(*base, added, frames=frames) + scored_bytes
+    return Job(partial(_load, declared, base, added), steps, finish, loaded_bytes, step_bytes, effort)
 
 
 def _load(declared: Declared, base: list[Source], added: Source) -> Loaded:
@@ -103,36 +115,51 @@ def _finish(declared: list[Declared], by_split: list[list[Fitted]]) -> Made:
     for one, fitted in zip(declared, zip(*by_split, strict=True), strict=True):
         comparison, columns = joined(fitted), one.key.columns
         if one.key.kind == "groups":
-            made.append((one.key, {"groups": _group_table(one, scored, comparison)}))
+            made.append((one.key, _group_tables(one, scored, comparison)))
+            continue
+        if one.key.kind == UNGIVEN:
+            made.append((one.key, {ALL_DRAWS: scored.paired_draws(comparison)}))
             continue
         tables = {"curve": curve_rows(scored, fitted, columns["collar"])}
         if columns["detector"] == "logistic":
             tables["penalties"] = pd.DataFrame([{"split": split} | fit.penalties for split, fit in enumerate(fitted)])
-        if columns["collar"] == MAIN_COLLAR:
+        if columns["collar"] == scored.design.collar:
             tables["frames"] = _frame_table(one.reading, scored, comparison)
             tables["layer_draws"] = layer_draws(scored, comparison.alone, fitted[0].select_bits)
+            judges, judging = judges_of(scored)
+            tables[ALL_DRAWS] = scored.paired_draws(comparison)
+            tables[JUDGES_DRAWS] = judges.paired_draws(comparison.map(partial(Answers.at, frames=judging)))
         made.append((one.key, tables))
     return made
 
 
-def _group_table(declared: Declared, scored: ScoredFrames, comparison: Comparison[Answers]) -> pd.DataFrame:
+def _group_tables(declared: Declared, scored: ScoredFrames, comparison: Comparison[Answers]) -> Contents:
     """Score the same detectors on each group's reported frames. One too small for an interval is left out."""
     by = declared.key.columns["by"]
     of_cut = declared.roles.replace("", _NO_ROLE) if by == _BY_ROLE else declared.column(by)
     numbers, groups = pd.factorize(of_cut, sort=True)
     of_frame = numbers[declared.cut_of_frame()[scored.rows]]
-    rows = []
+    rows, draws = [], {}
     for number, group in enumerate(groups):
         inside = of_frame == number
         of_group = ScoredFrames(scored.design, scored.rows[inside])
         if group and of_group.speakers >= _FEWEST_IN_A_GROUP:
+            draws[group] = scored.paired_draws(comparison, inside)
             table = of_group.gain_table(comparison.map(partial(Answers.at, frames=inside)))
             rows += [(group, of_group.speakers, *row) for row in table.itertuples(index=False)]
-    return pd.DataFrame(rows, columns=["group", "speakers", "metric", "quantity", "value", "low", "high"])
+    pairs = [
+        row
+        for first, second in combinations(draws, 2)
+        for row in differences(draws[first], draws[second], {"first": first, "second": second}, scored.design.seed)
+    ]
+    tables = {"groups": pd.DataFrame(rows, columns=["group", "speakers", "metric", "quantity", "value", "low", "high"])}
+    return tables | {GROUP_DIFFERENCES: pd.DataFrame(pairs)} if pairs else tables
 
 
 def _frame_table(reading: Reading, scored: ScoredFrames, comparison: Comparison[Answers]) -> pd.DataFrame:
     frames = pd.DataFrame({"row": reading.rows[scored.rows]})
     for name, answers in (("alone", comparison.alone), ("joint", comparison.joint)):
-        frames[f"{name}_logit"], frames[f"{name}_fires"] = answers.logits, answers.fires
-    return frames[scored.labels() != DROPPED].sort_values("row")
+        frames[f"{name}_fires"] = answers.fires
+        by_output = {f"{name}_logit{n or ''}": logits for n, logits in enumerate(np.atleast_2d(answers.logits))}
+        frames = frames.join(pd.DataFrame(by_output))
+    return frames[classes_of(scored.labels()) != DROPPED].sort_values("row")

@@ -5,11 +5,11 @@ import pandas as pd
 from turnprobe.extract.cache.lazy_rows import LazyRows
 from turnprobe.extract.cache.stream import Stream
 from turnprobe.extract.frames import Ints, Rows
-from turnprobe.pipelines.run.audit import AUDIT, PLACEBO, PREFIXES, Audit, known_delays
+from turnprobe.pipelines.run.audit import AUDIT, PLACEBO, Audit, known_delays
 from turnprobe.pipelines.run.sources import Source
 from turnprobe.pipelines.run.state import PAUSES, column_input, stream_input
 from turnprobe.pipelines.run.store import Key
-from turnprobe.pipelines.study.readings import OFFLINE, Reading
+from turnprobe.pipelines.study.readings import EVERY_FRAME, OFFLINE, Reading
 from turnprobe.pipelines.study.study import Study
 from turnprobe.probes.audit_cuts import delayed_rows
 from turnprobe.probes.design import Design
@@ -57,7 +57,7 @@ class Declared:
 
     def cut_of_frame(self) -> Ints:
         """Return the cut that holds each frame of the reading, as a row of the cuts."""
-        return self._study.design.frames.cut[self.reading.rows]
+        return self._study.frames.cut[self.reading.rows]
 
     def stream(self, source: Source) -> Stream:
         self._require(stream_input(source.stream))
@@ -66,8 +66,11 @@ class Declared:
     def frames(self, source: Source) -> Rows:
         """Return a source as the key's reading has it."""
         self.stream(source)
-        if self.reading.kind == OFFLINE:
-            return source.open(self._study.cache)
+        target = self.design.target
+        if target.pooled is not None:
+            return source.averaged(self._study.cache, self.reading.rows, target.pooled)
+        if self.reading.kind in (OFFLINE, EVERY_FRAME):
+            return source.open(self._study.cache, target.rows)
         if self.reading.kind == PLACEBO and self.audit:
             return source.open(self.audit.caches[PLACEBO])
         return self.heard_live(source, self.reading.rows)
@@ -81,10 +84,10 @@ class Declared:
         """Return what a live system would have at these rows of the cache."""
         audit, delays = self.audit, known_delays(self.audit, self.stream(source), source.layer)
         if delays is not None:
-            positions = self._study.design.frames.position[rows]
+            positions = self._study.frames.position[rows]
             return source.open(self._study.cache, delayed_rows(rows, positions, delays))
         assert audit
-        return source.open(audit.caches[PREFIXES], audit.prefix_rows(rows))
+        return source.open(audit.caches[self._study.prefixes], audit.prefix_rows(rows, self._study.prefixes))
 
     def on_disk(self, source: Source) -> Rows:
         """Return a whole layer, of which only the rows asked for are read."""

@@ -128,11 +128,11 @@ def _tables(declared: Declared, pauses: Pauses, systems: dict[str, System]) -> d
 
 
 def _best_detector(declared: Declared, pauses: Pauses, systems: dict[str, System]) -> dict[str, Any]:
-    """Describe the system that the select speakers favour, as fitted in the first split. An import cannot run live."""
+    """Describe the select speakers' favourite, as fitted in the first split. Words and imports cannot run live."""
     live = [
         name
         for name, ((sources, _), *_) in systems.items()
-        if all(declared.stream(source).kind != Kind.IMPORTED for source in sources)
+        if all(declared.stream(source).kind not in (Kind.IMPORTED, Kind.WORDS) for source in sources)
     ]
     best = min(live, key=lambda name: np.mean([fit.merit for _, fit in systems[name]]))
     sources, fit = systems[best][0]

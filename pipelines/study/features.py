@@ -9,7 +9,7 @@ import pandas as pd
 
 from turnprobe.analysis.feature_tests import feature_rows, scan_scorer, with_false_discovery_rate
 from turnprobe.analysis.gains import Scores
-from turnprobe.extract.frames import MAIN_COLLAR, Floats, Ints
+from turnprobe.extract.frames import Floats, Ints
 from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.run.sources import Source
@@ -21,18 +21,16 @@ from turnprobe.pipelines.study.request import Request
 from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
 from turnprobe.probes.comparison import Comparison, scan_logits
-from turnprobe.probes.targets import AFTER
 
 Scan = list[list[Comparison[Floats]]]  # of one split: batches of features
 
 _MOST_FEATURES_UNASKED = 128
 _EFFORT = 0.3  # It fits no MLP, and its fits share their work.
-_METRICS = ("bits", "auc")
 
 
 def wanted(study: Study, request: Request) -> Iterator[Key]:
     detectors = ("features" in request.only and request.detectors) or ["logistic"]
-    collars = request.collars or (MAIN_COLLAR, AFTER)
+    collars = request.collars or dict.fromkeys([request.all_collars[0], request.all_collars[-1]])
     for added in few_enough(study, request, "features"):
         for layer in request.closer_look("features", request.layers_for(added)):
             for reading, detector, collar in product(study.readings_of(layer, added), detectors, collars):
@@ -71,7 +69,7 @@ def _finish(declared: Declared, names: list[str], by_split: list[Scan]) -> Made:
 
 def scan_table(scored: ScoredFrames, collar: str, names: list[str], by_split: list[Scan]) -> pd.DataFrame:
     scorer, rows = scan_scorer(scored.labels(collar), scored.bootstrap), []
-    for metric in _METRICS:
+    for metric in scored.metrics[:2]:  # It sets no thresholds.
         scores = dict(zip(names, _each_feature(metric, getattr(scorer, metric), by_split), strict=True))
         rows += feature_rows(scores, scored.bootstrap, scored.random_frames)
     return with_false_discovery_rate(pd.DataFrame(rows))

@@ -24,7 +24,7 @@ from turnprobe.pipelines.study.study import Study
 
 # Each part of `probe`, a module with `wanted(study, request)` and `jobs(study, keys)`, and the kinds that it makes.
 _PARTS: list[tuple[str, ModuleType, tuple[str, ...]]] = [
-    ("curve", curve, ("curve", "groups")),
+    ("curve", curve, ("curve", "groups", curve.UNGIVEN)),
     ("curve", raw_rival, ("rival",)),
     ("audit", checks, ("audit",)),
     ("baselines", baselines, ("baseline",)),

@@ -1,5 +1,6 @@
 """From a study's finished results to its tables, predictions, detector and manifest."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,19 @@ import pandas as pd
 
 from turnprobe.analysis.bootstrap import DRAWS
 from turnprobe.analysis.layers import LayerScores, behind_best
+from turnprobe.analysis.report.wording import Wording
 from turnprobe.analysis.tables import Tables, where
 from turnprobe.analysis.verdicts import verdict_table
 from turnprobe.extract.cache.layout import CONTOUR_COLUMNS, CONTOURS, TURNS
 from turnprobe.extract.errors import StoppedError
-from turnprobe.extract.frames import FRAME_RATE, MAIN_COLLAR
+from turnprobe.extract.frames import FRAME_RATE
 from turnprobe.pipelines.run.files import DETECTOR, MANIFEST, TABLES, json_bytes, read_note
 from turnprobe.pipelines.run.manifest import cache_section, place_of_run, update_manifest, versions
 from turnprobe.pipelines.run.outputs import withdraw_report, write_tables
 from turnprobe.pipelines.run.ownership import OwnFiles
 from turnprobe.pipelines.run.store import METHOD_VERSION, Store, all_inputs
 from turnprobe.pipelines.study import similarity
+from turnprobe.pipelines.study.comparisons import comparison_table
 from turnprobe.pipelines.study.predictions import write_predictions
 from turnprobe.pipelines.study.scoring import ScoredFrames
 from turnprobe.pipelines.study.study import Study
@@ -62,10 +65,12 @@ def _tables(study: Study, store: Store) -> Tables:
     if "reconstruction" in tables:
         tables["reconstruction"] = tables["reconstruction"].astype({"window": int})
     if store.holding("frames"):
-        bits, scored = where(tables["curve"], collar=MAIN_COLLAR, metric="bits"), ScoredFrames(study.design)
+        bits, scored = where(tables["curve"], collar=study.design.collar, metric="bits"), ScoredFrames(study.design)
         tables["verdicts"] = verdict_table(bits, scored.speakers, scored.bootstrap.size)
         tables["layers"] = behind_best(_layer_scores(store))
-        if study.cache.holds(CONTOURS):
+        if len(comparisons := comparison_table(study, store)):
+            tables["comparisons"] = comparisons
+        if study.settings.predicted.is_default and study.cache.holds(CONTOURS):
             tables["example"] = _example_cut(study)
     return tables
 
@@ -91,17 +96,34 @@ def _example_cut(study: Study) -> pd.DataFrame:
     cut = choices.iloc[len(choices) // 2]
     contours = cache.read(CONTOURS, "0", cut["cut"]).reshape(-1, len(CONTOUR_COLUMNS))
     rows_per_frame = len(contours) // cut["frames"]
-    labels = study.design.labels(MAIN_COLLAR)[cache.offsets[cut.name] : cache.offsets[cut.name + 1]]
+    labels = study.design.labels()[cache.offsets[cut.name] : cache.offsets[cut.name + 1]]
     time = (np.arange(len(contours)) + 0.5) / (rows_per_frame * FRAME_RATE)
     leading = {"cut": cut["cut"], "speaker": cut["speaker"], "turn_end": round(cut["turn_end"] - cut["start"], 3)}
     outline = pd.DataFrame(leading | {"time": time, "label": np.repeat(labels, rows_per_frame)})
     return outline.join(pd.DataFrame(contours, columns=CONTOUR_COLUMNS))
 
 
+def wording_of(study: Study) -> Wording:
+    target, predicted = study.design.target, study.settings.predicted
+    return Wording(
+        predicted.source,
+        predicted.kind,
+        target.wording.subject,
+        target.wording.unit,
+        list(target.wording.classes),
+        list(target.wording.notes),
+        target.control.name,
+        study.design.collar,
+        target.gives_clock,
+        study.design.class_counts()[study.design.usable].sum(axis=0).tolist(),
+    )
+
+
 def probe_section(study: Study) -> dict[str, Any]:
     speakers, scored = pd.factorize(study.state.cuts["speaker"], sort=True)[1], ScoredFrames(study.design)
     return {
         "method": METHOD_VERSION,
+        "target": asdict(wording_of(study)),
         "protocol": study.settings.protocol,
         "seed": study.settings.seed,
         "given": list(study.settings.given),
@@ -119,7 +141,7 @@ def probe_section(study: Study) -> dict[str, Any]:
             "similarity": similarity.MOST_FIT_FRAMES,
         },
         "most_closely_scored_frames": design.MOST_CLOSELY_SCORED_FRAMES,
-        "audit": study.state.audit.summary() if study.state.audit else None,
+        "audit": study.state.audit.summary(study.prefixes) if study.state.audit else None,
         "versions": versions("numpy", "scipy", "scikit-learn", "dask"),
         "splits": [
             {role: list(speakers[has_role]) for role, has_role in vars(split).items()} for split in study.design.splits

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from turnprobe.analysis.tables import RAW_INPUT
-from turnprobe.extract.frames import MAIN_COLLAR, Rows
+from turnprobe.extract.frames import Rows
 from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.run.audit import SAMPLED
 from turnprobe.pipelines.run.sources import Source
@@ -21,8 +21,8 @@ _RAW = Source.of_layer(RAW_INPUT, "0")
 
 
 def wanted(study: Study, request: Request) -> Iterator[Key]:
-    detectors = [detector for detector, collar in request.curve_settings() if collar == MAIN_COLLAR]
-    is_needed = detectors and _RAW in request.layers and study.state.common_reading == SAMPLED
+    detectors = [detector for detector, collar in request.curve_settings() if collar == study.design.collar]
+    is_needed = detectors and _RAW in request.layers and study.common_reading == SAMPLED
     if is_needed and study.streaming_kind(_RAW, *study.given) and study.reading(SAMPLED).has_collar():
         columns = {"encoder": _RAW.stream, "layer": _RAW.layer, "reading": "streaming", "detector": min(detectors)}
         yield study.key("rival", columns, [_RAW, *study.given], reading=SAMPLED)
@@ -41,7 +41,7 @@ def _load(declared: Declared, sources: list[Source]) -> list[Rows]:
 
 def _fit(declared: Declared, split: int, base_inputs: list[Rows]) -> tuple[Answers, float]:
     design = declared.design
-    inputs = Inputs(design, design.splits[split], base_inputs, None, design.protocol.gives_clock)
+    inputs = Inputs(design, design.splits[split], base_inputs, None, design.gives_clock)
     fitted = FittedDetectors(inputs, make_detector(declared.key.columns["detector"], design), column_sets=[])
     return reported_answers([fitted])[0][0], select_bits_of(fitted)
 

@@ -33,7 +33,9 @@ def wanted(study: Study, request: Request) -> Iterator[Key]:
     ):
         for layer in layers:
             columns = {"encoder": layer.stream, "layer": layer.layer, "window": str(window)}
-            yield study.key("reconstruction", columns, [layer, *targets], [*study.place(layer), window])
+            yield study.key(
+                "reconstruction", columns, [layer, *targets], [*study.place(layer), window], study.every_frame
+            )
 
 
 def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:

@@ -6,16 +6,15 @@ import pandas as pd
 
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import MAIN_COLLAR
 from turnprobe.pipelines.options import Names, listed, require_choice
 from turnprobe.pipelines.run.sources import Source, stream_named
-from turnprobe.pipelines.run.state import RunState
+from turnprobe.pipelines.study.study import Study
 from turnprobe.probes.comparison import DETECTORS
-from turnprobe.probes.targets import AFTER
+from turnprobe.probes.targets.turn_ends import AFTER
 
 PARTS = ("curve", "audit", "baselines", "reconstruction", "features", "selection", "similarity")
 
-_ALL_COLLARS = (MAIN_COLLAR, "5", "15", AFTER)
+_PARTS_OF_ANY_TARGET = ("curve", "audit", "baselines", "features")
 _WIDEST_COLLAR = 100
 _MOST_GROUPS = 30
 
@@ -32,11 +31,13 @@ class Request:
     layers: list[Source]
     added: list[Source]
     by: list[str]
+    all_collars: tuple[str, ...]  # the target's, with its main one first
+    usual_parts: tuple[str, ...]
 
     @classmethod
     def read(
         cls,
-        state: RunState,
+        study: Study,
         only: Names = None,
         encoders: Names = None,
         layers: Names = None,
@@ -48,6 +49,11 @@ class Request:
         for option, values, choices in (("only", only, PARTS), ("detector", detectors, DETECTORS)):
             for value in listed(values):
                 require_choice(option, value, choices)
+        state, target = study.state, study.design.target
+        if listed(collars) and not target.labels_under:
+            raise UserError("--collar is for turn ends, and this target has none. Leave it out.")
+        if "selection" in listed(only) and target.class_count != 2:
+            raise UserError("The selectors need labels of two classes. `--only features` tries each feature by itself.")
         return cls(
             only=listed(only),
             encoders=listed(encoders),
@@ -57,16 +63,18 @@ class Request:
             added=[Source.parse(state.cache, text) for text in listed(add) or ["prosody"]],
             layers=_layers(state.cache, listed(encoders), listed(layers)),
             by=_group_columns(state.cuts, listed(by)),
+            all_collars=target.collars,
+            usual_parts=PARTS if study.settings.predicted.is_default else _PARTS_OF_ANY_TARGET,
         )
 
     def parts(self) -> list[str]:
-        return [part for part in PARTS if part in (self.only or PARTS)]
+        return [part for part in PARTS if part in (self.only or self.usual_parts)]
 
     def curve_settings(self) -> list[tuple[str, str]]:
         """Return (detector, collar) pairs. The MLP checks capacity at the main collar, unless asked for another."""
-        collars = {"logistic": self.collars or list(_ALL_COLLARS), "mlp": self.collars}
+        collars = {"logistic": self.collars or list(self.all_collars), "mlp": self.collars}
         if not (self.detectors and self.collars):
-            collars["mlp"] = [collar for collar in collars["logistic"] if collar == MAIN_COLLAR]
+            collars["mlp"] = [collar for collar in collars["logistic"] if collar == self.all_collars[0]]
         return [(detector, collar) for detector in self.detectors or DETECTORS for collar in collars[detector]]
 
     def layers_for(self, added: Source) -> list[Source]:

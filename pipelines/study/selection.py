@@ -8,7 +8,7 @@ import pandas as pd
 
 from turnprobe.analysis.agreement import consensus, jaccard_table
 from turnprobe.analysis.tables import Tables
-from turnprobe.extract.frames import MAIN_COLLAR, Ints, rng_for
+from turnprobe.extract.frames import Ints, rng_for
 from turnprobe.pipelines.compute.jobs import Job
 from turnprobe.pipelines.run.store import Key, Made
 from turnprobe.pipelines.study.curve import comparison_job, comparison_key, sources_of
@@ -24,9 +24,10 @@ from turnprobe.probes.selectors import CHOSEN, MOST_FRAMES, SELECTORS, Candidate
 
 
 def wanted(study: Study, request: Request) -> Iterator[Key]:
+    collar = study.design.collar
     for added in few_enough(study, request, "selection"):
         for layer in request.closer_look("selection", request.layers_for(added)):
-            yield comparison_key(study, "selection", study.reading(OFFLINE), layer, added, "logistic", MAIN_COLLAR)
+            yield comparison_key(study, "selection", study.reading(OFFLINE), layer, added, "logistic", collar)
 
 
 def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
@@ -40,9 +41,9 @@ def _select_and_refit(declared: Declared, features: dict[str, Ints], loaded: Loa
     inputs, detector = inputs_for(design, 0, loaded), make_detector("logistic", design)
     whole = FittedDetectors(inputs, detector)
 
-    rows = design.balanced_rows(inputs.split.select, MAIN_COLLAR, MOST_FRAMES)
+    rows = design.balanced_rows(inputs.split.select, most=MOST_FRAMES, equally=True)
     seed = int(rng_for(design.seed, "selectors").integers(2**31))
-    labels, speakers = design.labels(MAIN_COLLAR)[rows], design.frames.speaker[rows]
+    labels, speakers = design.labels()[rows], design.frames.speaker[rows]
     (logits,) = whole.named(whole.logits(rows))
     candidates = Candidates(logits.alone, inputs.added[rows], columns, labels, speakers, seed)
     chosen = {name: selector(candidates) for name, selector in SELECTORS.items()}

@@ -33,7 +33,9 @@ def wanted(study: Study, request: Request) -> Iterator[Key]:
     for first, second in combinations_with_replacement(by_stream.values(), 2):
         if len(layers := list(dict.fromkeys(first + second))) > 1:
             columns = {"_layers": " ".join(layer.label for layer in layers)}
-            yield study.key("similarity", columns, layers, study.place(first[0]) + study.place(second[0]))
+            yield study.key(
+                "similarity", columns, layers, study.place(first[0]) + study.place(second[0]), study.every_frame
+            )
 
 
 def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:

@@ -9,13 +9,14 @@ from typing import Any
 
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.corpus.metadata import Metadata
-from turnprobe.pipelines.run.audit import AUDIT, DELAYED, SAMPLED
+from turnprobe.pipelines.run.audit import AUDIT, DELAYED, PREFIXES, SAMPLED, prefixes_for
+from turnprobe.pipelines.run.predicted import Predicted, labels_digest
 from turnprobe.pipelines.run.sources import MOST_BYTES_LOADED, Source
 from turnprobe.pipelines.run.state import CUTS, ROLES, RunState, stream_input
 from turnprobe.pipelines.run.store import METHOD_VERSION, Key
-from turnprobe.pipelines.study.readings import OFFLINE, Reading, reading_of
-from turnprobe.probes.audit_cuts import frames_of
+from turnprobe.pipelines.study.readings import EVERY_FRAME, OFFLINE, Reading, reading_of
 from turnprobe.probes.design import PROTOCOLS, Design
+from turnprobe.probes.layout import Frames
 from turnprobe.probes.units import Units
 
 _NOTHING = "(none)"
@@ -28,16 +29,19 @@ class Settings:
     seed: int = 0
     protocol: str = "strict"
     given: tuple[str, ...] = ()  # each a source's label
+    predicted: Predicted = field(default_factory=Predicted)
 
     @classmethod
     def read(cls, options: Mapping[str, str]) -> "Settings":
+        """Read those of results about turn ends."""
         if not options:
             return cls()
         given = () if options["--given"] == _NOTHING else tuple(options["--given"].split(","))
         return cls(int(options["--seed"]), options["--protocol"], given)
 
     def options(self) -> dict[str, str]:
-        return {"--seed": str(self.seed), "--protocol": self.protocol, "--given": ",".join(self.given) or _NOTHING}
+        options = {"--seed": str(self.seed), "--protocol": self.protocol, "--given": ",".join(self.given) or _NOTHING}
+        return options | self.predicted.options()
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Study:
 
     @cached_property
     def state(self) -> RunState:
-        return RunState(Cache.open(self.run), self.metadata)
+        return RunState(Cache.open(self.run), self.metadata, self.settings.predicted.given_labels)
 
     @property
     def cache(self) -> Cache:
@@ -65,9 +69,33 @@ class Study:
 
     @cached_property
     def design(self) -> Design:
-        frames = frames_of(self.state.cuts)
-        units = Units.of(frames.cut_speakers, self.state.cuts["recording"], self.state.roles)
-        return Design(frames, PROTOCOLS[self.settings.protocol], self.settings.seed, units)
+        target = self.settings.predicted.target(self.state)
+        units = Units.of(target.frames.cut_speakers, self.state.cuts["recording"], self.state.roles)
+        return Design(target, PROTOCOLS[self.settings.protocol], self.settings.seed, units)
+
+    @cached_property
+    def frames(self) -> Frames:
+        """All of the cache's, of which the target may have only some."""
+        return self.design.frames if self.design.target.rows is None else Frames.of(self.state.cuts)
+
+    @property
+    def every_frame(self) -> str:
+        """The offline reading, for a part that needs no labels."""
+        return OFFLINE if self.design.target.rows is None else EVERY_FRAME
+
+    @property
+    def can_stream(self) -> bool:
+        """A mean over a whole cut has no streaming reading."""
+        return self.design.target.pooled is None
+
+    @cached_property
+    def prefixes(self) -> str:
+        """Where an audit has this target's sample."""
+        return PREFIXES if self.settings.predicted.is_default else prefixes_for(labels_digest(self.design.target))
+
+    @property
+    def common_reading(self) -> str:
+        return self.state.common_reading(self.prefixes)
 
     @property
     def splits(self) -> range:
@@ -76,7 +104,7 @@ class Study:
     def reading(self, kind: str) -> Reading:
         """All jobs share one of each kind, since it holds arrays as long as the cache."""
         if kind not in self._readings:
-            self._readings[kind] = reading_of(self.state, self.design, kind)
+            self._readings[kind] = reading_of(self.state, self.design, kind, self.prefixes)
         return self._readings[kind]
 
     @cached_property
@@ -85,8 +113,8 @@ class Study:
 
     def streaming_kind(self, *sources: Source) -> str | None:
         """Return the reading in which all of these are causal, if there is one."""
-        kinds = {self.state.streaming_kind(source.stream, source.layer) for source in sources}
-        if None in kinds:
+        kinds = {self.state.streaming_kind(source.stream, source.layer, self.prefixes) for source in sources}
+        if None in kinds or not self.can_stream:
             return None
         return SAMPLED if SAMPLED in kinds else DELAYED
 
@@ -103,9 +131,10 @@ class Study:
         reading: str = OFFLINE,
         **details: str,
     ) -> Key:
-        """Declare a result. Making it can read the cuts, its `reading`, what `reads` names, and nothing else."""
+        """Declare a result. Making it can read only the cuts, the target, its `reading` and what `reads` names."""
         inputs = {CUTS, ROLES, *(stream_input(read.stream) if isinstance(read, Source) else read for read in reads)}
-        if reading != OFFLINE:
+        inputs.update(self.settings.predicted.inputs())
+        if reading not in (OFFLINE, EVERY_FRAME):
             inputs.add(AUDIT)
         return Key(kind, columns, sorted(inputs), list(order), details | {"reading": reading, "method": METHOD_VERSION})
 

@@ -5,11 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from turnprobe.extract.frames import Floats, Ints
+from turnprobe.extract.frames import Floats, Ints, Labels, classes_of
 from turnprobe.probes.estimators.column_penalties import inverse_penalties
 from turnprobe.probes.estimators.folds import fold_numbers
 from turnprobe.probes.estimators.logistic import LogisticProbe
-from turnprobe.probes.estimators.logistic_solver import signed_rows
 
 _IDLE = 0.04  # A column whose C times the rows is under this would get a hundredth of its weight.
 
@@ -47,20 +46,20 @@ class AdaptiveLogisticProbe(LogisticProbe):
         _to_magnitudes(columns[np.searchsorted(self._kept, block.shape[1]) :])
         return columns.T
 
-    def fit_family(self, shared: Floats, blocks: Sequence[Floats], labels: Ints, groups: Ints | None) -> list[Self]:
+    def fit_family(self, shared: Floats, blocks: Sequence[Floats], labels: Labels, groups: Ints | None) -> list[Self]:
         if not blocks:
             return super().fit_family(shared, blocks, labels, groups)
-        signs, folds = (2 * labels - 1).astype(shared.dtype), fold_numbers(len(labels), groups, self.folds, labels)
-        signed = signed_rows(shared, signs)
-        alone, tuning = self._fit_tuned(signed, folds, None)
+        sample, folds = self._sample(shared, labels), fold_numbers(len(labels), groups, self.folds, classes_of(labels))
+        alone, tuning = self._fit_tuned(sample, folds, None)
         assert tuning
-        held_out = (tuning.fold_coefficients.astype(shared.dtype) @ signed.T)[folds, np.arange(len(folds))]
-        alone.added_C_ = inverse_penalties(held_out, signs, with_magnitudes(blocks[0]), folds)
+        by_fold = sample.problems(np.ones(len(tuning.fold_coefficients))).scores(tuning.fold_coefficients)
+        held_out, weights = by_fold[folds, :, np.arange(len(folds))].T, np.broadcast_to(sample.weights(), len(folds))
+        alone.added_C_ = inverse_penalties(held_out, sample.likelihood, weights, with_magnitudes(blocks[0]), folds)
         alone._kept = np.flatnonzero(alone.added_C_ * len(labels) > _IDLE)
 
         # Stretching a column lightens its penalty.
         stretch = np.sqrt(alone.added_C_[alone._kept] / alone.C_).astype(shared.dtype)
-        others = alone._fit_beside(signed, [alone.added_columns(block) * stretch for block in blocks], alone)
+        others = alone._fit_beside(sample, [alone.added_columns(block) * stretch for block in blocks], alone)
         for member in others:
-            member.coef_[0, shared.shape[1] :] *= stretch
+            member.coef_[:, shared.shape[1] :] *= stretch
         return [alone, *others]

@@ -10,15 +10,17 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from turnprobe.extract.frames import Floats, Ints
+from turnprobe.extract.frames import Floats, Ints, Labels, classes_of
 from turnprobe.probes.estimators.detector import FLOAT_TYPES, Detector
 from turnprobe.probes.estimators.folds import fold_numbers
+from turnprobe.probes.estimators.likelihoods import Numbers, SeveralClasses, balancing_weights, likelihood_of
 from turnprobe.probes.estimators.network import (
     STEPS_PER_CHECK,
     Loss,
     Network,
     Trainer,
     cross_entropy,
+    softmax_cross_entropy,
     squared_error,
     steps_in_two_epochs,
 )
@@ -44,7 +46,15 @@ class _NetworkSettings(BaseEstimator):
         self.random_state = random_state
         self.checks_often = checks_often
 
-    def _train(self, shared: Floats, extra_columns: Floats, targets: Floats, loss: Loss, folds: Ints) -> list[Network]:
+    def _train(
+        self,
+        shared: Floats,
+        extra_columns: Floats,
+        targets: Floats,
+        loss: Loss,
+        folds: Ints,
+        weights: Floats | None = None,
+    ) -> list[Network]:
         if not folds.any():
             raise ValueError("Early stopping holds some rows out, which 1 sample of each kind does not allow.")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
@@ -52,11 +62,13 @@ class _NetworkSettings(BaseEstimator):
         rate = self.learning_rate * min(1.0, (128 / shared.shape[1]) ** 0.5)
         held_out = folds == folds.max()
         steps = steps_in_two_epochs(int((~held_out).sum())) if self.checks_often else STEPS_PER_CHECK
-        return Trainer(shared, extra_columns, targets, loss, self.units, self.alpha).train(held_out, rate, rng, steps)
+        weights = np.ones(len(shared), shared.dtype) if weights is None else weights
+        trainer = Trainer(shared, extra_columns, targets, loss, weights, self.units, self.alpha)
+        return trainer.train(held_out, rate, rng, steps)
 
 
 class MLPProbe(Detector, _NetworkSettings):
-    """A binary classifier with one hidden ReLU layer. It does not standardise its input.
+    """A classifier with one hidden ReLU layer. It does not standardise its input.
 
     A fifth of the `groups` given to `fit` are held out to stop it, so that no speaker is on both sides.
 
@@ -67,27 +79,48 @@ class MLPProbe(Detector, _NetworkSettings):
     learning_rate : Adam's, lowered for inputs of more than 128 columns.
     random_state : seeds the first weights and the batches.
     checks_often : whether a small sample is checked about every two epochs, and not only every 40 steps.
+    balanced : whether to fit with all classes weighing the same.
     """
 
     needs_calibration = True
+
+    def __init__(
+        self,
+        units: int = 64,
+        alpha: float = 1e-3,
+        learning_rate: float = 3e-3,
+        random_state: Any = 0,
+        checks_often: bool = False,
+        balanced: bool = False,
+    ) -> None:
+        super().__init__(units, alpha, learning_rate, random_state, checks_often)
+        self.balanced = balanced
 
     @property
     def input_weights(self) -> Floats:
         return self.network_.input_weights
 
     def logits_from(self, projected: Floats) -> Floats:
-        return self.network_.finish(projected)[:, 0]
+        return self.network_.finish(projected)
 
-    def fit_family(self, shared: Floats, blocks: Sequence[Floats], labels: Ints, groups: Ints | None) -> list[Self]:
+    def fit_family(self, shared: Floats, blocks: Sequence[Floats], labels: Labels, groups: Ints | None) -> list[Self]:
         extra_columns = np.stack([np.zeros_like(blocks[0] if blocks else shared[:, :0]), *blocks])
-        folds = fold_numbers(len(labels), groups, _HELD_OUT_ONE_IN, labels)
-        alone, *others = self._train(shared, extra_columns, labels[:, None].astype(shared.dtype), cross_entropy, folds)
+        folds = fold_numbers(len(labels), groups, _HELD_OUT_ONE_IN, classes_of(labels))
+        likelihood, weights = likelihood_of(labels, shared.dtype), None
+        targets = labels[:, None]
+        loss: Loss = squared_error if isinstance(likelihood, Numbers) else cross_entropy
+        if isinstance(likelihood, SeveralClasses):
+            targets, loss = likelihood.one_hot.T, softmax_cross_entropy
+        if self.balanced:
+            stopping = folds == folds.max()
+            weights = np.add(*(balancing_weights(labels, shared.dtype, rows) for rows in (stopping, ~stopping)))
+        alone, *others = self._train(shared, extra_columns, targets, loss, folds, weights)
         alone = replace(alone, input_weights=alone.input_weights[: shared.shape[1]])
         return [self._fitted_copy(len(network.input_weights), network_=network) for network in (alone, *others)]
 
 
 class MLPRegressionProbe(MultiOutputMixin, RegressorMixin, _NetworkSettings):
-    """`MLPProbe`'s network and parameters, for any number of continuous targets. It standardises only those."""
+    """`MLPProbe`'s network, for any number of continuous targets. It standardises only those."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         features, targets = validate_data(self, X, y, dtype=FLOAT_TYPES, multi_output=True, y_numeric=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import log_softmax
 
 from turnprobe.extract.frames import Bools, Floats, Ints
 
@@ -36,6 +37,11 @@ def cross_entropy(logits: Floats, labels: Floats) -> tuple[Floats, Floats]:
     return np.logaddexp(0, logits) - labels * logits, 0.5 * np.tanh(0.5 * logits) + 0.5 - labels
 
 
+def softmax_cross_entropy(logits: Floats, one_hot: Floats) -> tuple[Floats, Floats]:
+    log_chances = log_softmax(logits, axis=1)
+    return -len(one_hot) * one_hot * log_chances, np.exp(log_chances) - one_hot  # The outputs' mean is a row's loss.
+
+
 def squared_error(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
     errors = outputs - targets
     return errors * errors / 2, errors
@@ -55,14 +61,21 @@ class Trainer:
     """
 
     def __init__(
-        self, shared: Floats, extra_columns: Floats, targets: Floats, loss: Loss, units: int, alpha: float
+        self,
+        shared: Floats,
+        extra_columns: Floats,
+        targets: Floats,
+        loss: Loss,
+        row_weights: Floats,
+        units: int,
+        alpha: float,
     ) -> None:
         self._shared, self._extra_columns, self._targets = (
             shared,
             extra_columns,
             np.ascontiguousarray(targets.T, dtype=shared.dtype),
         )
-        self._loss, self._units, self._alpha = loss, units, alpha
+        self._loss, self._row_weights, self._units, self._alpha = loss, row_weights, units, alpha
         self._active = np.arange(len(extra_columns))
 
     def train(self, held_out: Bools, learning_rate: float, rng: Generator, steps: int) -> list[Network]:
@@ -123,12 +136,12 @@ class Trainer:
 
     def _summed_loss(self, weights: list[Floats], rows: Ints) -> Floats:
         losses, _ = self._loss(self._forward(weights, rows)[3], self._targets[:, rows])
-        return losses.mean(axis=1).sum(axis=1, dtype=np.float64)
+        return (losses.mean(axis=1) * self._row_weights[rows]).sum(axis=1, dtype=np.float64)
 
     def _gradients(self, weights: list[Floats], rows: Ints) -> list[Floats]:
         on_shared, on_extra, _, output, _ = weights
         shared, extra, hidden, outputs = self._forward(weights, rows)
-        errors = self._loss(outputs, self._targets[:, rows])[1] / len(rows)
+        errors = self._loss(outputs, self._targets[:, rows])[1] * self._row_weights[rows] / len(rows)
         hidden_gradient = output.mT * errors if len(self._targets) == 1 else output.mT @ errors
         hidden_gradient *= hidden > 0
         return [

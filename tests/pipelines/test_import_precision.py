@@ -6,9 +6,9 @@ import pytest
 from scipy.special import softmax
 
 from tests.support.corpora import import_arrays, planted_run
+from tests.support.simulation import Turns
 from turnprobe import pipelines
 from turnprobe.extract import Cache, UserError
-from turnprobe.probes.targets import Frames
 
 CUTS, LENGTH = 20, 250
 COUNT = CUTS * LENGTH
@@ -41,7 +41,7 @@ F0 = 200 + 40 * noise(seed=2)
 
 @pytest.fixture
 def run(tmp_path):
-    frames = Frames(np.full(CUTS, LENGTH), np.full(CUTS, LENGTH - 30), np.arange(CUTS))
+    frames = Turns(np.full(CUTS, LENGTH), np.arange(CUTS), turn_ends=np.full(CUTS, LENGTH - 30))
     return planted_run(tmp_path / "run", frames)
 
 

@@ -41,3 +41,20 @@ def test_what_recalibrating_the_layer_would_gain_is_not_counted():
         timid_logits = (rng.standard_normal(len(labels)) + labels - 0.5) / 3
         by_split.append(Slopes.of(timid_logits, labels, 3 * timid_logits[:, None], np.arange(len(labels)) // 20))
     assert gain_ceiling(by_split) < 1e-4
+
+
+def test_it_closes_on_the_true_gain_for_numbers_and_for_several_classes():
+    rng, rows = np.random.default_rng(0), 60_000
+    units = np.arange(rows) // 20
+
+    def of_numbers():  # The column explains 2% of the variance.
+        added = rng.standard_normal((rows, 5))
+        return Slopes.of(np.zeros(rows), 0.3 * (0.02**0.5 * added[:, 0] + rng.normal(0, 0.98**0.5, rows)), added, units)
+
+    def of_classes():  # The classes' means have a variance of 0.02.
+        labels = rng.choice(4, rows, p=[0.4, 0.3, 0.2, 0.1])
+        means = 0.2 * np.array([1, 0, -1, 0])[labels, None] * np.eye(5)[0]
+        return Slopes.of(np.zeros((4, rows)), labels, rng.standard_normal((rows, 5)) + means, units)
+
+    for slopes in (of_numbers, of_classes):
+        assert gain_ceiling([slopes() for _ in range(4)]) == approx(1.05 * 0.01 / np.log(2), rel=0.1)

@@ -25,14 +25,15 @@ from turnprobe.probes.comparison import (
 from turnprobe.probes.controls import shifted_rows
 from turnprobe.probes.design import PROTOCOLS, Design
 from turnprobe.probes.inputs import Inputs
+from turnprobe.probes.layout import Frames
 from turnprobe.probes.reconstruction import reconstruct, windowed
-from turnprobe.probes.targets import Frames, collar_labels
+from turnprobe.probes.targets.turn_ends import collar_labels
 
 STRICT = PROTOCOLS["strict"]
 
 
 def drawn(collar):
-    labels = collar_labels(Frames(np.array([45]), np.array([30]), np.array([0])), collar)
+    labels = collar_labels(Frames(np.array([45]), np.array([0])), np.array([30]), collar)
     return "".join("-+."[label] for label in labels)
 
 
@@ -47,7 +48,7 @@ def test_collar_labels():
 )
 def test_splits_go_by_speaker_in_halves_and_quarters(speakers, protocol, splits):
     frames = simulate(speakers, rng_for(0)).frames
-    design = Design(frames, PROTOCOLS[protocol], seed=0)
+    design = Design(frames.target, PROTOCOLS[protocol], seed=0)
     assert len(design.splits) == splits
     for split in design.splits:
         assert (split.fit.astype(int) + split.select + split.report == 1).all()
@@ -57,16 +58,16 @@ def test_splits_go_by_speaker_in_halves_and_quarters(speakers, protocol, splits)
         assert (design.labels("10")[rows].mean(), split.fit[frames.speaker[rows]].all()) == (0.5, True)
         assert len(set(rows)) == len(rows) <= 30_000
     assert sum(split.report.astype(int) for split in design.splits).max() == 1
-    assert (Design(frames, PROTOCOLS[protocol], seed=1).splits[0].report != design.splits[0].report).any()
+    assert (Design(frames.target, PROTOCOLS[protocol], seed=1).splits[0].report != design.splits[0].report).any()
 
 
 def test_too_few_usable_speakers_or_cuts_are_refused():
     with pytest.raises(UserError, match="too small: it has 45 cuts by 9"):
-        Design(simulate(9, rng_for(0)).frames, STRICT, 0)
+        Design(simulate(9, rng_for(0)).frames.target, STRICT, 0)
     frames = simulate(8, rng_for(0), cuts_each=10).frames
     only_short_turns = replace(frames, turn_ends=np.where(frames.cut_speakers == 0, 12, frames.turn_ends))
     with pytest.raises(UserError, match="70 cuts by 7 usable speakers"):
-        Design(only_short_turns, STRICT, 0)
+        Design(only_short_turns.target, STRICT, 0)
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=10), st.integers(0, 99))
@@ -88,13 +89,13 @@ def test_the_residual_loses_what_moves_with_the_input_and_keeps_a_cut_cue():
 
 
 def test_a_window_never_crosses_a_cuts_start():
-    frames = Frames(np.array([4, 4]), np.array([2, 2]), np.array([0, 1]))
+    frames = Frames(np.array([4, 4]), np.array([0, 1]))
     assert windowed(np.arange(8)[:, None], frames, np.array([3, 4, 5]), 3).tolist() == [[3, 2, 1], [4, 4, 4], [5, 4, 4]]
 
 
 def test_families_scored_together_are_as_each_by_itself_and_catch_nine_positives_in_ten():
     corpus = simulate(16, rng_for(0), cuts_each=20)
-    design = Design(corpus.frames, STRICT, seed=0)
+    design = Design(corpus.frames.target, STRICT, seed=0)
     inputs = Inputs(design, design.splits[0], [corpus.layer], corpus.added("linear+noise", rng_for(1)), clock=True)
     settings = [("logistic", "5"), ("mlp", "10"), ("logistic", "after")]
     families = [FittedDetectors(inputs, make_detector(name, design), collar) for name, collar in settings]
@@ -126,7 +127,7 @@ class OnDisk:
 def test_an_added_stream_on_disk_gives_the_same_inputs_and_is_never_held_whole(protocol):
     corpus = simulate(60, rng_for(0), cuts_each=100)
     added, rows = rng_for(1).standard_normal((len(corpus.layer), 120), np.float32), np.arange(50, 30_000, 77)
-    design = Design(corpus.frames, PROTOCOLS[protocol], seed=0)
+    design = Design(corpus.frames.target, PROTOCOLS[protocol], seed=0)
     in_memory = Inputs(design, design.splits[0], [corpus.layer], added, clock=True)
     expected = [*in_memory.added_and_shifted(rows), in_memory.cut_means(rows)]
     cut = corpus.frames.cut
@@ -145,7 +146,7 @@ def test_an_added_stream_on_disk_gives_the_same_inputs_and_is_never_held_whole(p
 def test_no_reported_speaker_reaches_anything_fitted(protocol):
     corpus = simulate(16, rng_for(0))
     frames, added, rng = corpus.frames, corpus.added("linear+noise+speaker", rng_for(1)), rng_for(2)
-    design = Design(frames, PROTOCOLS[protocol], seed=0)
+    design = Design(frames.target, PROTOCOLS[protocol], seed=0)
 
     def fitted(design, split, layer, added):
         """Each fitted thing shows in what it makes of the select speakers, whose data never change."""
@@ -169,9 +170,9 @@ def test_no_reported_speaker_reaches_anything_fitted(protocol):
             np.where(reported, rng.normal(9, 50, a.shape), a).astype(np.float32) for a in (corpus.layer, added)
         )
         ends = np.where(split.report[frames.cut_speakers], rng.integers(17, frames.cut_lengths), frames.turn_ends)
-        scrambled = Design(replace(frames, turn_ends=ends), PROTOCOLS[protocol], seed=0)
+        scrambled = Design(replace(frames, turn_ends=ends).target, PROTOCOLS[protocol], seed=0)
         assert (scrambled.labels("10") != design.labels("10")).any()
         assert (scrambled.splits[3 * number].report == split.report).all()
-        honest = fitted(Design(frames, PROTOCOLS[protocol], seed=0), split, corpus.layer, added)
+        honest = fitted(Design(frames.target, PROTOCOLS[protocol], seed=0), split, corpus.layer, added)
         for before, after in zip(honest, fitted(scrambled, split, layer, other_added), strict=True):
             np.testing.assert_array_equal(before, after)

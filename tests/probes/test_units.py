@@ -24,9 +24,9 @@ def test_only_speakers_with_the_very_same_recordings_share_a_unit():
 
 def test_both_sides_of_a_call_have_one_role_in_every_split_except_under_the_papers_protocol():
     frames, units = in_calls(40)
-    for split in Design(frames, PROTOCOLS["strict"], 0, units).splits:
+    for split in Design(frames.target, PROTOCOLS["strict"], 0, units).splits:
         assert all((role[::2] == role[1::2]).all() for role in vars(split).values())
-    paper, without_units = (Design(frames, PROTOCOLS["paper"], 0, given).splits[0] for given in (units, None))
+    paper, without_units = (Design(frames.target, PROTOCOLS["paper"], 0, given).splits[0] for given in (units, None))
     assert (paper.report == without_units.report).all()
 
 

@@ -19,15 +19,15 @@ from sklearn.model_selection import GroupKFold, PredefinedSplit, cross_val_predi
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 
-from turnprobe.extract.frames import Floats, Ints, rng_for
+from turnprobe.extract.frames import DROPPED, Floats, Ints, rng_for
 from turnprobe.probes import reconstruction
 from turnprobe.probes.controls import shifted_rows
 from turnprobe.probes.design import SHIFTS, Design
 from turnprobe.probes.estimators import ridge
 from turnprobe.probes.estimators.column_penalties import inverse_penalties
 from turnprobe.probes.estimators.folds import fold_numbers
+from turnprobe.probes.estimators.likelihoods import TwoClasses
 from turnprobe.probes.splits import Split
-from turnprobe.probes.targets import DROPPED
 
 PENALTY_GRID = np.logspace(-4, 2, 13)
 TOLERANCE = 1e-6  # scikit-learn's default is 1e-4, which leaves errors of a fifth of a useful gain
@@ -81,7 +81,7 @@ class PlainSplit:
         logits = cross_val_predict(
             model, self.scaled[self.rows], labels, cv=PredefinedSplit(folds), method="decision_function"
         )
-        return inverse_penalties(logits * signs, signs, block[self.rows], folds)
+        return inverse_penalties(logits[None], TwoClasses(signs), np.ones_like(signs), block[self.rows], folds)
 
     def scan(self, collar: str, features: Sequence[Ints]) -> list[Floats]:
         self._prepare(collar)

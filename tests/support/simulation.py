@@ -8,7 +8,9 @@ from numpy.random import Generator
 from scipy.signal import lfilter
 
 from turnprobe.extract.frames import Floats, Ints
-from turnprobe.probes.targets import Frames
+from turnprobe.probes.layout import Frames
+from turnprobe.probes.targets.target import Target
+from turnprobe.probes.targets.turn_ends import turn_end_target
 
 WITHOUT_TIMING = (
     "noise",
@@ -26,17 +28,30 @@ _SMOOTHNESS = 0.8
 _IDLE_SOURCES = 16
 
 
-def _near_end(frames: Frames) -> Floats:
+@dataclass(frozen=True, kw_only=True)
+class Turns(Frames):
+    turn_ends: Ints
+
+    @property
+    def past_end(self) -> Ints:
+        return self.position - self.turn_ends[self.cut]
+
+    @property
+    def target(self) -> Target:
+        return turn_end_target(self, self.turn_ends)
+
+
+def _near_end(frames: Turns) -> Floats:
     return np.abs(frames.past_end) <= 10
 
 
-def _shared_by_a_call(frames: Frames, rng: Generator) -> Floats:
+def _shared_by_a_call(frames: Turns, rng: Generator) -> Floats:
     calls = frames.speaker // 2
     return _near_end(frames) * rng.uniform(0, 2, calls.max() + 1)[calls]
 
 
 # How each cue moves its column. Speakers 2n and 2n + 1 are the two sides of a call.
-CUES: dict[str, Callable[[Frames, Generator], Floats]] = {
+CUES: dict[str, Callable[[Turns, Generator], Floats]] = {
     "linear": lambda frames, rng: _near_end(frames),
     "slow": lambda frames, rng: np.clip(1 + frames.past_end / 50, 0, 1),
     "brief": lambda frames, rng: np.abs(frames.past_end) <= 2,
@@ -48,7 +63,7 @@ CUES: dict[str, Callable[[Frames, Generator], Floats]] = {
 
 @dataclass(frozen=True)
 class Simulated:
-    frames: Frames
+    frames: Turns
     layer: Floats
     length_cue: Floats  # each speaker's habit of long or short turns
 
@@ -82,7 +97,7 @@ def simulate(speakers: int, rng: Generator, cuts_each: int = 5, dims: int = _LAY
     length_cue = rng.normal(size=speakers)
     cut_speakers = np.repeat(np.arange(speakers), cuts_each)
     turn_ends = 18 + np.exp(3.4 + 0.5 * length_cue[cut_speakers] + rng.normal(0, 0.4, len(cut_speakers))).astype(int)
-    frames = Frames(turn_ends + rng.integers(6, 25, len(turn_ends)), turn_ends, cut_speakers)
+    frames = Turns(turn_ends + rng.integers(6, 25, len(turn_ends)), cut_speakers, turn_ends=turn_ends)
     nearness = np.exp(-0.5 * (frames.past_end / 9) ** 2)
     layer = drifting_noise(len(nearness), dims, rng) + 0.4 * rng.normal(size=(speakers, dims))[frames.speaker]
     layer[:, :4] += 0.8 * nearness[:, None]

@@ -4,12 +4,12 @@ import numpy as np
 
 from turnprobe.analysis.report.figures import style
 from turnprobe.analysis.report.figures.style import Drawing
-from turnprobe.analysis.report.summaries import DETECTOR_NAMES
 from turnprobe.analysis.tables import Results, layers_of, where, with_main_detector
 
 
 def auc_by_depth(results: Results, added: str, reading: str) -> Drawing:
-    rows = where(with_main_detector(results.main_rows(added, reading)), metric="auc")
+    target = results.target
+    rows = where(with_main_detector(results.main_rows(added, reading)), metric=target.metric)
     layers = layers_of(rows)
     value, low, high = (
         {name: of_quantity[column].to_numpy() for name, of_quantity in rows.groupby("quantity")}
@@ -25,31 +25,31 @@ def auc_by_depth(results: Results, added: str, reading: str) -> Drawing:
     ):
         top.vlines(places + shift, low[name], high[name], color=look["color"], lw=1)
         top.plot(places + shift, value[name], ls="", label=label, **look)
-    top.set_ylabel("AUC")
+    top.set_ylabel(target.metric_name)
     top.grid(axis="y", alpha=0.25)
 
     timing, shortcut = value["gain_corrected"], value["gain_shifted"]
-    bottom.bar(places, timing, 0.6, color=style.BLUE, label="timing (corrected gain)")
+    bottom.bar(places, timing, 0.6, color=style.BLUE, label=f"{target.signal} (corrected gain)")
     base = np.where(timing * shortcut > 0, timing, 0)
     hatching = {"color": style.ORANGE, "hatch": "///", "edgecolor": "white", "lw": 0}
-    bottom.bar(places, shortcut, 0.6, base, label="shortcut (survives a shift)", **hatching)
+    bottom.bar(places, shortcut, 0.6, base, label="shortcut (survives the control)", **hatching)
     bottom.vlines(places, low["gain"], high["gain"], color=style.INK, lw=1)
     bottom.plot(places, value["gain"], "_", color=style.INK, ms=11, mew=1.5, label="whole gain")
     bottom.axhline(0, color=style.GREY, lw=0.8)
-    bottom.set_ylabel("gain in AUC")
+    bottom.set_ylabel(f"gain in {target.metric_name}")
     style.label_layers(bottom, layers)
     figure.legend(loc="outside upper center", ncols=5, columnspacing=1.2, handletextpad=0.4)
     return Drawing(
         "auc_by_depth",
         figure,
-        f"Above is how well each layer detects turn ends without and with {added}; below, that gain is split into the "
-        "part that depends on timing and the part that a speaker or cut shortcut gives, with 95% intervals as lines.",
+        f"Above is how well each layer {target.predicts} without and with {added}; below, that gain is split into the "
+        f"part that the control takes away and the part that {target.shortcut} gives, with 95% intervals as lines.",
     )
 
 
 def bits_by_depth(results: Results, added: str, reading: str) -> Drawing:
     rows = where(results.main_rows(added, reading), metric="bits")
-    detectors = sorted(set(rows["detector"]))
+    detectors, target = sorted(set(rows["detector"])), results.target
     figure = style.new_figure(5.8)
     grid = figure.subplots(2, len(detectors), sharex=True, sharey="row", squeeze=False)
     for (top, bottom), detector in zip(grid.T, detectors, strict=True):
@@ -57,18 +57,18 @@ def bits_by_depth(results: Results, added: str, reading: str) -> Drawing:
         style.draw_by_depth(top, results, where(of_detector, quantity="gain"))
         style.draw_by_depth(top, results, where(of_detector, quantity="gain_shifted"), dashed=True)
         style.draw_by_depth(bottom, results, where(of_detector, quantity="gain_corrected"))
-        top.set_title(f"{DETECTOR_NAMES[detector]} detector")
+        top.set_title(f"{target.detector_name(detector)} detector")
         style.label_depths(bottom, results, rows)
         for axes in (top, bottom):
             axes.axhline(0, color=style.GREY, lw=0.8, zorder=0)
-    grid[0, 0].set_ylabel("gain (bits per frame)")
-    grid[1, 0].set_ylabel("corrected gain (bits per frame)")
-    style.legend(figure, results, rows, solid=added, dashed="time-shifted")
+    grid[0, 0].set_ylabel(f"gain ({target.per_unit})")
+    grid[1, 0].set_ylabel(f"corrected gain ({results.target.per_unit})")
+    style.legend(figure, results, rows, solid=added, dashed=target.controlled)
     return Drawing(
         "curve",
         figure,
-        f"Where the solid line lies above the dashed one, {added} brings timing that the layer lacks; the lower row is "
-        "that difference, and bands are 95% intervals over speakers.",
+        f"Where the solid line lies above the dashed one, {added} brings {target.signal} that the layer lacks; the "
+        "lower row is that difference, and bands are 95% intervals over speakers.",
     )
 
 
@@ -88,7 +88,7 @@ def gain_by_group(results: Results) -> Drawing | None:
         style.label_depths(axes, results, rows)
         axes.axhline(0, color=style.GREY, lw=0.8, zorder=0)
         axes.set_title(f"{by}: {group} ({of_group['speakers'].iloc[0]} speakers)")
-    figure.supylabel("corrected gain (bits per frame)", fontsize="medium")
+    figure.supylabel(f"corrected gain ({results.target.per_unit})", fontsize="medium")
     style.legend(figure, results, rows)
     caption = f"Each panel is the {reading} curve of one group; where their bands part, the groups differ."
     return Drawing("groups", figure, caption)

@@ -8,7 +8,6 @@ from turnprobe.analysis.report.figures import style
 from turnprobe.analysis.report.figures.style import Drawing
 from turnprobe.analysis.tables import Results, layer_name, layers_of, where, with_main_detector
 from turnprobe.analysis.verdicts import USEFUL_BITS
-from turnprobe.extract.frames import MAIN_COLLAR
 
 _NAMED_FEATURES = 4
 _MOST_PANELS = 6
@@ -64,7 +63,8 @@ def r2_map(results: Results) -> Drawing | None:
 
 
 def feature_scatter(results: Results, added: str, reading: str) -> Drawing | None:
-    scan = with_main_detector(results.rows("features", added=added, reading=reading, collar=MAIN_COLLAR, metric="bits"))
+    collar = results.target.collar
+    scan = with_main_detector(results.rows("features", added=added, reading=reading, collar=collar, metric="bits"))
     if scan.empty:
         return None
     layers = layers_of(scan)[-_MOST_PANELS:]
@@ -90,13 +90,13 @@ def feature_scatter(results: Results, added: str, reading: str) -> Drawing | Non
         axes.plot("x", "value", "D", data=gains[useful], color=style.VERMILION, label="useful")
         axes.axhline(USEFUL_BITS, color=style.INK, ls="--", lw=1, label=f"{USEFUL_BITS} bits")
         _name_the_largest(axes, gains)
-        axes.set(title=layer_name(encoder, layer), ylabel="corrected gain (bits per frame)")
+        axes.set(title=layer_name(encoder, layer), ylabel=f"corrected gain ({results.target.per_unit})")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return Drawing(
         "features",
         figure,
-        "Each point is one feature added by itself; a diamond has a real gain that reaches the dashed line, and "
-        "if it is also left of the median R², the encoder lacks it.",
+        "Each point is one feature added by itself; a diamond has a real gain that reaches the dashed line"
+        + (", and if it is also left of the median R², the encoder lacks it." if len(_main_window(results)) else "."),
     )
 
 

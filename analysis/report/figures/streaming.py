@@ -11,11 +11,14 @@ from turnprobe.analysis.tables import ELAPSED, Results, where, with_main_detecto
 
 def audit_by_depth(results: Results) -> Drawing | None:
     rows = results.rows("audit")
-    if rows.empty or (rows["check"] == "lookahead_ms").all():
+    if rows.empty or not (rows["check"].str.endswith("auc")).any():
         return None
     clock, rows = where(rows, encoder=ELAPSED), rows[rows["encoder"] != ELAPSED]
     figure = style.new_figure(3.7)
-    real, fake = figure.subplots(1, 2, sharey=True)
+    titles = ["real turn ends", "placebo: a fake boundary in mid-speech"]
+    titles = titles if results.target.is_turn_end else [results.target.subject]
+    panels = figure.subplots(1, len(titles), sharey=True, squeeze=False)[0]
+    real, fake = panels[[0, -1]]
     for axes, check, dashed in ((real, "causal_auc", False), (real, "sample_auc", True), (fake, "placebo_auc", True)):
         style.draw_by_depth(axes, results, where(rows, check=check), dashed=dashed)
         for yardstick in where(clock, check=check)["value"]:
@@ -28,12 +31,14 @@ def audit_by_depth(results: Results) -> Drawing | None:
                 va="top",
                 fontsize=8,
             )
-    for axes, title in ((real, "real turn ends"), (fake, "placebo: a fake boundary in mid-speech")):
+    for axes, title in zip(panels, titles, strict=True):
         style.label_depths(axes, results, rows)
         axes.set_title(title)
         axes.grid(axis="y", alpha=0.25)
     real.set_ylabel("AUC of the layer alone")
     style.legend(figure, results, rows, solid="streaming", dashed="offline")
+    if not results.target.is_turn_end:
+        return Drawing("audit", figure, "The gap between the lines is what the layer owes to reading ahead.")
     return Drawing(
         "audit",
         figure,
@@ -62,7 +67,7 @@ def readings_side_by_side(results: Results, added: str) -> Drawing | None:
         style.label_depths(axes, results, offline)
         axes.axhline(0, color=style.GREY, lw=0.8, zorder=0)
         axes.set_title(title)
-    panels[0].set_ylabel("corrected gain (bits per frame)")
+    panels[0].set_ylabel(f"corrected gain ({results.target.per_unit})")
     style.legend(figure, results, offline, solid="streaming", dashed="offline")
     return Drawing(
         "readings",

@@ -14,17 +14,22 @@ from turnprobe.extract.errors import RecordingError
 
 
 def read_elan(paths: list[Path], library: Library) -> Corpus:
-    import pympi
-
     annotations = []
     for path in paths:
         with library.findings.guard(path.stem):
-            with parsing(path, "an ELAN file"):
-                document = pympi.Eaf(str(path), suppress_version_warning=True)
-                names, origin = _audio_and_origin(path, document.media_descriptors, library)
-                tiers = [_tier(document, name, origin) for name in document.get_tier_names()]
+            names, tiers = elan_tiers(path, library)
             annotations.append(Annotation(path, names, *speech_segments(path, tiers, library)))
     return Corpus("ELAN", library.pair(annotations))
+
+
+def elan_tiers(path: Path, library: Library) -> tuple[tuple[str, ...], list[Tier]]:
+    """Return what its audio may be called, and its tiers."""
+    import pympi
+
+    with parsing(path, "an ELAN file"):
+        document = pympi.Eaf(str(path), suppress_version_warning=True)
+        names, origin = _audio_and_origin(path, document.media_descriptors, library)
+        return names, [_tier(document, name, origin) for name in document.get_tier_names()]
 
 
 def _audio_and_origin(path: Path, media: list[dict[str, str]], library: Library) -> tuple[tuple[str, ...], int]:

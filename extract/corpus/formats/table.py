@@ -52,6 +52,10 @@ def is_table_without_speakers(path: Path, library: Library) -> bool:
     return columns.get("audio") in ("file_name", "audio_filepath") and "text" in columns and "start" not in columns
 
 
+def lists_clips(path: Path, library: Library) -> bool:
+    return is_corpus_table(path, library) and "start" not in our_columns(headings_of(path))
+
+
 def read_tables_without_speakers(paths: list[Path], library: Library) -> Corpus:
     """Clips in several folders take their speaker from their folder. Others each stand for one."""
     tables, lacks_speakers = {}, False
@@ -81,7 +85,7 @@ def _corpus_of(tables: dict[Path, tuple[list[str], list[Row]]], library: Library
     by_file: dict[Path, list[Segment]] = defaultdict(list)
     listed_in: dict[Path, Path] = {}
     for path, (headings, rows) in tables.items():
-        if library.settings.for_asr:
+        if library.settings.for_asr and not library.settings.for_labels:
             named = next((heading for heading in headings if plain_name(heading) == SPLIT), None)
             headings = [heading for heading in headings if heading != named]
             if part := named or (len(tables) > 1 and _split_of(path)):
@@ -118,7 +122,11 @@ def _without_subsets(paths: list[Path], library: Library) -> list[Path]:
     """Common Voice lists its good clips as `validated`, and some of those again as train, dev and test."""
     if not (validated := [path for path in paths if path.name == "validated.tsv"]) or paths == validated:
         return paths
-    chosen = (library.settings.for_asr and [path for path in paths if split_named(path.stem)]) or validated
+    chosen = (
+        library.settings.for_asr
+        and not library.settings.for_labels
+        and [path for path in paths if split_named(path.stem)]
+    ) or validated
     library.findings.decide(f"Of Common Voice's tables, reading {', '.join(sorted({path.name for path in chosen}))}.")
     return chosen
 

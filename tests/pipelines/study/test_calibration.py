@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.support.calibration import Case, trial
+from tests.support.label_simulation import TARGETS, LabelCase, label_trial
 from tests.support.simulation import WITHOUT_TIMING
 
 pytestmark = pytest.mark.slow
@@ -42,3 +43,12 @@ def test_a_gain_is_neither_redundant_nor_a_shortcut_where_there_is_too_little_to
 )
 def test_each_truth_gets_its_verdict(case, expected):
     assert verdicts([case]) == {expected: 1}
+
+
+@pytest.mark.parametrize(("target", "labels"), TARGETS)
+def test_for_every_target_a_cue_helps_and_who_is_speaking_does_not(target, labels):
+    def verdict(added):
+        return label_trial(LabelCase(target, labels, 24, added, 0.8), 1000, ["logistic"])[1]["verdict"].item()
+
+    assert verdict("cue") == "helps"
+    assert verdict("identity" if target == "by speaker" else "habit") != "helps"

@@ -3,11 +3,12 @@ import pandas as pd
 import pytest
 
 from tests.support.corpora import import_arrays
+from tests.support.simulation import Turns
 from turnprobe import pipelines
 from turnprobe.analysis.tables import where
 from turnprobe.extract import UserError
 from turnprobe.extract.frames import rng_for
-from turnprobe.probes.audit_cuts import frames_of
+from turnprobe.probes.targets.turn_ends import turn_end_frames
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +40,8 @@ def test_metadata_names_people_and_groups(calls, tmp_path, capsys):
 def test_an_agent_who_may_be_one_person_is_reported_apart_and_counted_once(calls, tmp_path, capsys, plain_report):
     def probed(run, **options):
         cuts = pipelines.extract(calls, run, **options)
-        frames, is_agent = frames_of(cuts), cuts["speaker"].str.endswith("agent").to_numpy()
+        frames = Turns(cuts["frames"].to_numpy(), pd.factorize(cuts["speaker"])[0], turn_ends=turn_end_frames(cuts))
+        is_agent = cuts["speaker"].str.endswith("agent").to_numpy()
         cue = 3.0 * (np.abs(frames.past_end) <= 10) * is_agent[frames.cut]
         import_arrays(run, "cue", cue + rng_for(0).normal(size=len(cue)))
         return pipelines.probe(run, only="curve", detectors="logistic", collars=10, encoders="fbank", add="cue")

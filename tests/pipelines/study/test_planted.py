@@ -114,7 +114,7 @@ def test_the_whole_curve_matches_a_plain_scikit_learn_script(tmp_path):
     added = corpus.added("linear+counter+copy+speaker", rng_for(0))
     run = planted_run(tmp_path, corpus.frames, layer=corpus.layer, extra=added)
     curve = pipelines.probe(run, only="curve", detectors="logistic", collars=10, add="extra")["curve"]
-    design = Design(corpus.frames, PROTOCOLS["strict"], seed=0)
+    design = Design(corpus.frames.target, PROTOCOLS["strict"], seed=0)
     arrays = corpus.layer.astype(np.float64), added.astype(np.float64)
     by_split = [
         plain_study.PlainSplit(design, split, *arrays, 1e-10).family("logistic", "10") for split in design.splits

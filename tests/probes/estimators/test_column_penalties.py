@@ -1,13 +1,16 @@
 import numpy as np
 
 from turnprobe.probes.estimators.column_penalties import inverse_penalties
+from turnprobe.probes.estimators.likelihoods import TwoClasses
 
 
 def chosen(shifts):
     rng = np.random.default_rng(0)
     signs = np.resize([-1.0, 1.0], 8000)
     added = rng.standard_normal((len(signs), len(shifts))) + signs[:, None] * shifts
-    return inverse_penalties(np.zeros(len(signs)), signs, added, np.arange(len(signs)) // 2000)
+    return inverse_penalties(
+        np.zeros((1, len(signs))), TwoClasses(signs), np.ones(len(signs)), added, np.arange(len(signs)) // 2000
+    )
 
 
 def test_one_useful_column_is_left_nearly_free_and_the_idle_ones_are_not():

@@ -44,6 +44,49 @@ def test_the_logistic_fit_is_within_1e_5_bits_of_scikit_learn(rows, columns, str
     assert bits(ours, new_features, new_labels) == approx(bits(theirs, new_features, new_labels), abs=1e-5)
 
 
+def graded(features, classes, rng):
+    """Numbers, or classes of unequal size."""
+    scores = features @ rng.normal(0, 1.5 * features.shape[1] ** -0.5, (features.shape[1], classes))
+    if classes == 1:
+        return scores[:, 0] + rng.normal(size=len(scores))
+    return (scores + rng.gumbel(size=scores.shape) + np.linspace(0, 1.5, classes)).argmax(axis=1)
+
+
+@pytest.mark.parametrize("C", [1e-3, 1])
+@pytest.mark.parametrize(("rows", "columns", "classes"), [(2000, 60, 5), (200, 150, 3), (600, 30, 2)])
+def test_unequal_classes_are_fitted_as_scikit_learn_balances_them(rows, columns, classes, C):
+    features, _, new_features, _ = correlated_problem(rows, columns, 1)
+    labels = graded(features, classes, np.random.default_rng(0))
+    ours = LogisticProbe(C=C, balanced=True).fit(features.astype(np.float32), labels)
+    theirs = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-12, class_weight="balanced").fit(features, labels)
+    np.testing.assert_allclose(ours.predict_proba(new_features), theirs.predict_proba(new_features), atol=1e-4)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(2000, 60), (120, 300)])
+def test_a_family_on_numbers_is_scikit_learns_ridge_at_the_penalty_that_it_would_choose(rows, columns):
+    features, _, _, _ = correlated_problem(rows, columns, 1)
+    values, groups = graded(features, 1, np.random.default_rng(0)), np.arange(rows) % 12
+    blocks = [values[:, None] + np.random.default_rng(seed).normal(size=(rows, 2)) for seed in (1, 2)]
+    family = LogisticProbe().fit_family(features, blocks, values, groups)
+    for member, block in zip(family, (features[:, :0], *blocks), strict=True):
+        ridge = Ridge(1 / member.C_).fit(np.hstack([features, block]), values)
+        np.testing.assert_allclose(member.coef_[0], ridge.coef_, atol=1e-5)
+    scores = {
+        C: cross_val_score(
+            Ridge(1 / C), features, values, groups=groups, cv=GroupKFold(4), scoring="neg_mean_squared_error"
+        ).mean()
+        for C in family[0].scores_
+    }
+    assert max(scores, key=scores.get) == family[0].C_
+
+
+def test_the_mlp_finds_several_classes_that_no_linear_detector_can():
+    features = np.random.default_rng(0).normal(size=(5000, 4)).astype(np.float32)
+    labels = np.digitize(np.abs(features[:, 0]), [0.5, 1.6])
+    fitted = MLPProbe(balanced=True).fit(features[:4000], labels[:4000], np.arange(4000) // 200)
+    assert all((fitted.predict(features[4000:]) == label)[labels[4000:] == label].mean() > 0.9 for label in range(3))
+
+
 def test_additions_fitted_as_one_batch_match_separate_fits():
     features, labels, _, _ = correlated_problem(3000, 80, 2)
     rng = np.random.default_rng(1)

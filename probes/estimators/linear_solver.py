@@ -1,17 +1,18 @@
-"""Many L2 logistic regressions at once, on the same rows and mostly the same columns.
+"""Many L2-penalised linear detectors at once, on the same rows and mostly the same columns.
 
 Folds are row weights, penalties are numbers and added features are a few extra columns, so every problem's gradient
 comes from one matrix product. The method is conjugate gradients, preconditioned by one Hessian that all share.
 """
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from turnprobe.extract.frames import Floats, Ints
+from turnprobe.probes.estimators.likelihoods import Likelihood
 
 CONVERGED = 1e-12
 
@@ -23,62 +24,62 @@ _STEPS_PER_HESSIAN = 15
 _STEPS_IN_FLOAT32 = 40
 _STEPS_TOGETHER = 60
 _MOST_STEPS = 500
-_LARGEST_MARGIN = 50.0  # beyond it, float32 products become denormal and slow
 
 
 @dataclass(frozen=True)
 class Problems:
-    """Each minimises `Σ weight · log(1 + exp(−margin)) + penalty / 2 · ‖coefficients‖²`.
+    """Each minimises `Σ weight · loss + penalty / 2 · ‖coefficients‖²`.
 
-    Rows are already multiplied by their label's sign. Coefficients run: intercept, shared columns, extra columns.
+    Coefficients are (problems, outputs, columns), which run: intercept, shared columns, extra columns.
     """
 
-    shared: Floats  # (rows, 1 + columns)
+    likelihood: Likelihood
+    shared: Floats  # (rows, 1 + columns), from `with_intercept`
     extra_columns: Floats  # (problems, extra columns, rows)
-    weights: Floats  # (problems, rows), or (problems, 1)
+    weights: Floats  # (problems, 1, rows), or (problems, 1, 1)
     penalties: Floats  # (problems,): 1 / C
 
     def take(self, which: Ints) -> "Problems":
-        return Problems(self.shared, self.extra_columns[which], self.weights[which], self.penalties[which])
+        own = (values[which] for values in (self.extra_columns, self.weights, self.penalties))
+        return Problems(self.likelihood, self.shared, *own)
 
     def widened(self) -> "Problems":
-        return Problems(*(values.astype(np.float64) for values in vars(self).values()))
+        return replace(self, shared=self.shared.astype(np.float64), extra_columns=self.extra_columns.astype(np.float64))
 
-    def margins(self, coefficients: Floats) -> Floats:
-        shared, extra = np.split(coefficients.astype(self.shared.dtype), [self.shared.shape[1]], axis=1)
-        margins = shared @ self.shared.T
+    def scores(self, coefficients: Floats) -> Floats:
+        """Return (problems, outputs, rows)."""
+        shared, extra = np.split(coefficients.astype(self.shared.dtype), [self.shared.shape[1]], axis=2)
+        scores = (shared.reshape(-1, shared.shape[2]) @ self.shared.T).reshape(*shared.shape[:2], -1)
         if extra.size:
-            margins += (extra[:, None] @ self.extra_columns)[:, 0]
-        return margins
+            scores += extra @ self.extra_columns
+        return scores
 
     def pull(self, coefficients: Floats) -> Floats:
         """Return the penalty's gradient. The intercept is free."""
-        pull = coefficients * self.penalties[:, None]
-        pull[:, 0] = 0
+        pull = coefficients * self.penalties[:, None, None]
+        pull[..., 0] = 0
         return pull
 
     def gradient(self, coefficients: Floats, errors: Floats) -> Floats:
-        return self.pull(coefficients) - np.hstack(
-            [errors @ self.shared, (self.extra_columns @ errors[..., None])[..., 0]]
-        )
+        shared = (errors.reshape(-1, errors.shape[2]) @ self.shared).reshape(*errors.shape[:2], -1)
+        return self.pull(coefficients) - np.concatenate([shared, (self.extra_columns @ errors.mT).mT], axis=2)
+
+    def typical_curvature(self, curvature: Floats) -> Floats:
+        return self.likelihood.row_curvature(curvature, self.weights).mean(axis=0)
 
 
-def signed_rows(features: Floats, signs: Floats) -> Floats:
-    """Return `Problems.shared` for labels of −1 and 1."""
-    shared = np.empty((len(features), 1 + features.shape[1]), dtype=features.dtype)
-    shared[:, 0] = signs
-    np.multiply(features, shared[:, :1], out=shared[:, 1:])
-    return shared
+def with_intercept(features: Floats) -> Floats:
+    return np.hstack([np.ones_like(features, shape=(len(features), 1)), features])
 
 
 def solve(problems: Problems, start: Floats, tolerance: float = CONVERGED) -> Floats:
-    """Return (problems, coefficients), each with a Newton decrement per row under `tolerance`."""
+    """Return the coefficients, each problem's with a Newton decrement per row under `tolerance`."""
     solution = np.array(start, dtype=np.float64)
     active = np.arange(len(solution))
-    margins = problems.margins(solution)
-    errors, curvature = _derivatives(margins, problems.weights)
+    scores = problems.scores(solution)
+    errors, curvature = problems.likelihood.derivatives(scores, problems.weights)
     rows = len(problems.shared)
-    preconditioner = _Preconditioner(problems, curvature.mean(axis=0))
+    preconditioner = _Preconditioner(problems, problems.typical_curvature(curvature))
     direction: Floats = np.zeros_like(solution)
     last_descent: Floats = np.zeros_like(solution)
     last_decrement: Floats = np.full(len(solution), np.inf)
@@ -90,22 +91,13 @@ def solve(problems: Problems, start: Floats, tolerance: float = CONVERGED) -> Fl
         going = np.flatnonzero(decrement > tolerance * rows)
         if len(going) < len(active):
             problems, active = problems.take(going), active[going]
-            margins, curvature, gradient, descent, decrement, direction, last_descent, last_decrement = (
-                values[going]
-                for values in (
-                    margins,
-                    curvature,
-                    gradient,
-                    descent,
-                    decrement,
-                    direction,
-                    last_descent,
-                    last_decrement,
-                )
+            state = (scores, curvature, gradient, descent, decrement, direction, last_descent, last_decrement)
+            scores, curvature, gradient, descent, decrement, direction, last_descent, last_decrement = (
+                values[going] for values in state
             )
         if not len(active):
             return solution
-        if step == _STEPS_IN_FLOAT32 and margins.dtype == np.float32:  # Rounding may be what holds these back.
+        if step == _STEPS_IN_FLOAT32 and scores.dtype == np.float32:  # Rounding may be what holds these back.
             solution[active] = solve(problems.widened(), solution[active], tolerance)
             return solution
         if step == _STEPS_TOGETHER and len(active) > 1:  # These differ too much to share a Hessian.
@@ -114,15 +106,15 @@ def solve(problems: Problems, start: Floats, tolerance: float = CONVERGED) -> Fl
             return solution
 
         conjugacy = np.maximum((decrement + _dots(gradient, last_descent)) / last_decrement, 0)
-        direction = descent + conjugacy[:, None] * direction
+        direction = descent + conjugacy[:, None, None] * direction
         uphill = _dots(gradient, direction) > -0.01 * decrement
         direction[uphill] = descent[uphill]
-        length, margins, errors, curvature = _line_search(
-            problems, solution[active], margins, curvature, direction, _dots(gradient, direction)
+        length, scores, errors, curvature = _line_search(
+            problems, solution[active], scores, curvature, direction, _dots(gradient, direction)
         )
-        solution[active] += length[:, None] * direction
+        solution[active] += length[:, None, None] * direction
         last_descent, last_decrement = descent, decrement
-        if preconditioner.is_stale(typical := curvature.mean(axis=0)):
+        if preconditioner.is_stale(typical := problems.typical_curvature(curvature)):
             preconditioner = _Preconditioner(problems, typical, active)
             last_decrement = np.full(len(active), np.inf)
 
@@ -131,48 +123,37 @@ def solve(problems: Problems, start: Floats, tolerance: float = CONVERGED) -> Fl
 
 
 def _dots(left: Floats, right: Floats) -> Floats:
-    return np.vecdot(left, right).astype(np.float64)
-
-
-def _derivatives(margins: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Return the weighted probability of the wrong class, and the loss's second derivative."""
-    odds = np.exp(margins.clip(-_LARGEST_MARGIN, _LARGEST_MARGIN))
-    wrong = odds + 1
-    np.reciprocal(wrong, out=wrong)
-    odds *= wrong
-    wrong *= weights
-    odds *= wrong
-    return wrong, odds
+    return np.vecdot(left, right).sum(axis=1, dtype=np.float64)
 
 
 def _line_search(
-    problems: Problems, coefficients: Floats, margins: Floats, curvature: Floats, direction: Floats, slope: Floats
+    problems: Problems, coefficients: Floats, scores: Floats, curvature: Floats, direction: Floats, slope: Floats
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Find where each slope has nearly vanished, by Newton's method inside a bracket.
 
     It uses no values of the loss, whose last digits float32 cannot tell apart.
     """
-    change = problems.margins(direction)
-    change_squared = change * change
+    change, likelihood = problems.scores(direction), problems.likelihood
     pull_here, stiffness = _dots(problems.pull(coefficients), direction), _dots(problems.pull(direction), direction)
-    length = np.minimum(-slope / (_dots(curvature, change_squared) + stiffness + 1e-300), 4.0)
+    length = np.minimum(-slope / (likelihood.bend(curvature, change, problems.weights) + stiffness + 1e-300), 4.0)
     short, long = np.zeros_like(length), np.full_like(length, np.inf)
     for attempt in range(30, -1, -1):
-        moved = change * length[:, None].astype(change.dtype)
-        moved += margins
-        errors, curvature = _derivatives(moved, problems.weights)
+        moved = change * length[:, None, None].astype(change.dtype)
+        moved += scores
+        errors, curvature = likelihood.derivatives(moved, problems.weights)
         slope_there = pull_here + length * stiffness - _dots(errors, change)
         unsettled = (np.abs(slope_there) > -0.2 * slope) & (long - short > 0.01 * length)
         if not unsettled.any() or not attempt:
             break
         short, long = np.where(slope_there < 0, length, short), np.where(slope_there > 0, length, long)
-        newton = np.minimum(length - slope_there / (_dots(curvature, change_squared) + stiffness + 1e-300), 4 * length)
+        bend = likelihood.bend(curvature, change, problems.weights) + stiffness + 1e-300
+        newton = np.minimum(length - slope_there / bend, 4 * length)
         length = np.where(unsettled, np.where((short < newton) & (newton < long), newton, (short + long) / 2), length)
     return length, moved, errors, curvature
 
 
 class _Preconditioner:
-    """The inverse Hessian at one typical curvature. Extra columns join it through their Schur complement."""
+    """The inverse Hessian at one typical curvature, for every output. Extra columns join by their Schur complement."""
 
     def __init__(self, problems: Problems, curvature: Floats, numbers: Ints | None = None) -> None:
         self._curvature, self._uses = curvature, 0
@@ -204,10 +185,10 @@ class _Preconditioner:
     def apply(self, gradient: Floats, numbers: Ints) -> Floats:
         self._uses += 1
         places = np.searchsorted(self._numbers, numbers)
-        shared, extra = np.split(gradient[:, None], [self._cross.shape[2]], axis=2)
+        shared, extra = np.split(gradient, [self._cross.shape[2]], axis=2)
         shared = self._solve_shared(shared, self._factor_of[places])
         extra = (extra - shared @ self._cross[places].mT) @ self._schur_inverse[places]
-        return np.concatenate([shared - extra @ self._solved_cross[places], extra], axis=2)[:, 0]
+        return np.concatenate([shared - extra @ self._solved_cross[places], extra], axis=2)
 
     def _solve_shared(self, vectors: Floats, factor_of: Ints) -> Floats:
         solved = np.empty_like(vectors)

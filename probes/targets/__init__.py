@@ -1,0 +1,1 @@
+"""What is predicted. `target` is the value, and each other module makes some."""
