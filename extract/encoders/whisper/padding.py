@@ -23,7 +23,10 @@ THINNINGS = {16: (50, 150), 4: (100, 300)}
 _VOICES = ((150, 7000, 0.02), (110, 7000, 0.2), (220, 3400, 0.9))  # pitch and bandwidth in Hz, and peak level
 _FORMANTS = ((250, 850, 80, 1.0), (850, 2400, 110, 0.4), (2300, 3200, 160, 0.15))  # range and width in Hz, and gain
 _SIGNAL_REACH = 100  # positions that the signals fill, or still colour
-_SHORT_CUT, _MOST_MORE_FOLLOWING = 130, 80
+# A longer cut colours more of its padding. By a cut's positions, how many more are computed after it:
+_MORE_FOLLOWING = {130: 0, 210: 80, 280: 80, 450: 200}
+_MORE_AFTER_SILENCE = 80
+_SWOLLEN = 1.2  # times the padding's median norm
 _END_SAMPLES, _SILENT = SAMPLE_RATE // 5, 1e-4
 _KERNEL_WIDTH, _NOISE = 2.0, 1e-4
 
@@ -34,12 +37,13 @@ class Template:
     examples: list[Tensor]  # by block, (signals, positions, keys and values side by side)
     kernels: list[Tensor]  # by block, (positions, positions): how alike two positions depart from the mean
     sinks: Tensor  # the positions, by how much attention they draw
+    swollen: Tensor  # the positions that grow large in some block, as one does that is becoming a sink
 
     @classmethod
     @torch.inference_mode()
     def of(cls, model_blocks: Sequence[Any], front_end: Callable[[Floats], tuple[Tensor, float]]) -> "Template":
         """Run the built-in signals in the whole window. Each has one thread, so that any machine rounds alike."""
-        examples, kernels, drawn = [], [], []
+        examples, kernels, drawn, sizes = [], [], [], []
         with torch_threads(1), ThreadPoolExecutor(len(_VOICES)) as pool:
             hidden, floors = map(list, zip(*(front_end(_babble(*voice)) for voice in _VOICES), strict=True))
             for block in model_blocks:
@@ -48,8 +52,10 @@ class Template:
                 examples.append(torch.stack(keys_and_values))
                 kernels.append(_kernel(examples[-1]))
                 drawn += [shares / shares[_SIGNAL_REACH:].mean() for shares in attention]
+                sizes += [states[0, _SIGNAL_REACH:].norm(dim=1) for states in hidden]
             sinks = torch.stack(drawn).sum(dim=0)[_SIGNAL_REACH:].argsort(descending=True, stable=True)
-        return cls(floors, examples, kernels, sinks + _SIGNAL_REACH)
+            swollen = torch.cat([(norms > _SWOLLEN * norms.median()).nonzero()[:, 0] for norms in sizes]).unique()
+        return cls(floors, examples, kernels, sinks + _SIGNAL_REACH, swollen + _SIGNAL_REACH)
 
     def expected(self, block_number: int, floor: float) -> Tensor:
         """Return the keys and values of the whole window, between those of the signals with the nearest floors."""
@@ -59,14 +65,14 @@ class Template:
 
     def thinned(self, samples: Floats, frames: int, step: int) -> "ThinPadding":
         following, sinks = THINNINGS[step]
-        more = min(max(frames - _SHORT_CUT, 0), _MOST_MORE_FOLLOWING)  # A longer cut colours more of its padding.
+        more = round(np.interp(frames, [*_MORE_FOLLOWING], [*_MORE_FOLLOWING.values()]))
         # Digital silence is like the padding, so its frames may become sinks. That turns on small differences.
         if np.abs(samples[-_END_SAMPLES:]).mean() <= _SILENT * np.abs(samples).max():
-            more, step = _MOST_MORE_FOLLOWING, step // 2
+            more, step = max(more, _MORE_AFTER_SILENCE), step // 2
         window = len(self.kernels[0])
         near = min(max(frames + following + more, _SIGNAL_REACH), window)
         # The last position is like no other: the convolutions meet the window's edge there.
-        far = torch.cat([self.sinks[:sinks], torch.arange(window - 1, 0, -step)]).unique()
+        far = torch.cat([self.sinks[:sinks], self.swollen, torch.arange(window - 1, 0, -step)]).unique()
         return ThinPadding(self, near, far[far >= near])
 
 

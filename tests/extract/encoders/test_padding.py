@@ -1,6 +1,7 @@
 """Whisper's predicted padding. `test_encoders.py` holds its default, on real weights, to transformers."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,9 +48,7 @@ def test_a_prediction_that_fails_the_check_falls_back(spoiled, expected, whisper
     thinned = padding.Template.thinned
 
     def thinned_badly(template, samples, frames, step):
-        wrong = padding.Template(
-            template.floors, [50 + one for one in template.examples], [torch.eye(1500)] * 2, template.sinks
-        )
+        wrong = replace(template, examples=[50 + one for one in template.examples], kernels=[torch.eye(1500)] * 2)
         return thinned(wrong if step in spoiled else template, samples, frames, step)
 
     monkeypatch.setattr(padding.Template, "thinned", thinned_badly)
