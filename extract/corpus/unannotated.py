@@ -29,7 +29,7 @@ _SEPARATE_DB = -6.0
 _LIBRISPEECH = re.compile(r"(\d+)-(\d+)-\d+")
 _NEEDS = (
     "Add an annotation of who speaks when (RTTM, TextGrid, ELAN or a CSV of speaker, start and end), or give a channel "
-    "or a file per speaker. Clips of one turn go in a folder per speaker."
+    "or a file per speaker. Clips go in a folder per speaker, or in a CSV of audio and speaker."
 )
 
 

@@ -16,12 +16,12 @@ Curve = dict[str, Record]  # by layer
 
 def comparison_table(study: Study, store: Store) -> pd.DataFrame:
     rows = [*_between_encoders(study, store), *_with_and_without_given(study, store)]
-    table = pd.DataFrame(rows, columns=COLUMNS)
+    table = pd.DataFrame([{"by": "", "encoder": ""} | row for row in rows], columns=COLUMNS)
     if len(groups := store.gather(GROUP_DIFFERENCES).get(GROUP_DIFFERENCES, ())):
         of_groups = pd.DataFrame(groups).assign(kind="groups", first_layer=lambda t: t["layer"])
         of_groups = of_groups.assign(second_layer=of_groups["layer"])[COLUMNS]
         table = pd.concat([table, of_groups], ignore_index=True) if rows else of_groups
-    return table.fillna({"by": "", "encoder": ""})
+    return table
 
 
 def _between_encoders(study: Study, store: Store) -> Iterator[dict]:

@@ -8,8 +8,9 @@ import numpy as np
 from turnprobe.extract.frames import Floats, Ints, Labels, classes_of
 from turnprobe.probes.estimators.column_penalties import inverse_penalties
 from turnprobe.probes.estimators.folds import fold_numbers
-from turnprobe.probes.estimators.logistic import LogisticProbe
+from turnprobe.probes.estimators.logistic import LogisticProbe, Sample, Tuning
 
+_SHARES = (1.0, 0.3, 0.1, 0.02, 0.003, 0.0003)
 _IDLE = 0.04  # A column whose C times the rows is under this would get a hundredth of its weight.
 
 
@@ -59,7 +60,27 @@ class AdaptiveLogisticProbe(LogisticProbe):
 
         # Stretching a column lightens its penalty.
         stretch = np.sqrt(alone.added_C_[alone._kept] / alone.C_).astype(shared.dtype)
-        others = alone._fit_beside(sample, [alone.added_columns(block) * stretch for block in blocks], alone)
-        for member in others:
-            member.coef_[:, shared.shape[1] :] *= stretch
+        columns, shares = [alone.added_columns(block) * stretch for block in blocks], np.ones(len(blocks), shared.dtype)
+        if self.balanced and len(stretch):
+            # Under the joint fit's penalty a control would overfit, and the corrected gain count that as a gain.
+            for first in range(min(len(blocks), 2)):
+                shares[first:] = alone._tested_share(sample, columns[first], folds, tuning)
+            alone.added_C_ = shares[0] * alone.added_C_
+        others = alone._fit_beside(sample, list(map(np.multiply, columns, np.sqrt(shares))), alone)
+        for member, share in zip(others, shares, strict=True):
+            member.coef_[:, shared.shape[1] :] *= np.sqrt(share) * stretch
         return [alone, *others]
+
+    def _tested_share(self, sample: Sample, added: Floats, folds: Ints, tuning: Tuning) -> float:
+        """Return the share of the added `C` that does best in whole fits.
+
+        One Newton step cannot overfit as they can, and a scarce class of great weight makes them do so.
+        """
+        start, best = np.pad(tuning.fold_coefficients, ((0, 0), (0, 0), (0, added.shape[1]))), (np.inf, 1.0)
+        for share in _SHARES:
+            extra_columns = np.tile(share**0.5 * added.T, (len(start), 1, 1))
+            (bits,), _ = sample.cross_validated(folds, [self.C_], start, extra_columns)
+            if bits >= best[0]:
+                break
+            best = bits, share
+        return best[1]

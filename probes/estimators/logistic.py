@@ -20,7 +20,7 @@ _GOOD_ENOUGH_TO_COMPARE = 1e-7
 
 
 @dataclass(frozen=True)
-class _Tuning:
+class Tuning:
     step: int
     fold_coefficients: Floats  # (folds, outputs, 1 + features), at that step
     scores: dict[float, float]
@@ -48,6 +48,28 @@ class Sample:
             extra_columns = np.empty_like(self.shared, shape=(count, 0, len(self.shared)))
         weights = np.tile(self.weights(), (count, 1)) if weights is None else weights
         return Problems(self.likelihood, self.shared, extra_columns, weights[:, None], 1 / inverse_penalties)
+
+    def cross_validated(
+        self,
+        folds: Ints,
+        inverse_penalties: Sequence[float],
+        start: Floats,
+        extra_columns: Floats | None = None,
+        by_auc: bool = False,
+    ) -> tuple[list[float], list[Floats]]:
+        """Return each penalty's mean held-out score, and its folds' coefficients. `start` has those for one."""
+        held_out, count = folds == np.arange(len(start))[:, None], len(inverse_penalties)
+        weights = np.tile([self.weights(~rows) for rows in held_out], (count, 1))
+        problems = self.problems(np.repeat(inverse_penalties, len(start)), extra_columns, weights)
+        found, measure = (
+            solve(problems, np.tile(start, (count, 1, 1)), _GOOD_ENOUGH_TO_COMPARE),
+            _auc if by_auc else _bits,
+        )
+        scores = [
+            float(np.mean([measure(self, rows, own[:, rows]) for own, rows in zip(logits, held_out, strict=True)]))
+            for logits in np.split(problems.scores(found), count)
+        ]
+        return scores, np.split(found, count)
 
 
 class LogisticProbe(Detector):
@@ -109,7 +131,7 @@ class LogisticProbe(Detector):
     def _sample(self, shared: Floats, labels: Labels) -> Sample:
         return Sample(with_intercept(shared), labels, likelihood_of(labels, shared.dtype), self.balanced)
 
-    def _fit_tuned(self, sample: Sample, folds: Ints | None, near: _Tuning | None) -> tuple[Self, _Tuning | None]:
+    def _fit_tuned(self, sample: Sample, folds: Ints | None, near: Tuning | None) -> tuple[Self, Tuning | None]:
         start = np.zeros((1, sample.likelihood.outputs, sample.shared.shape[1]))
         tuning, inverse_penalty = None, self.C or 1.0
         if folds is not None and folds.any():
@@ -128,32 +150,26 @@ class LogisticProbe(Detector):
         problems = sample.problems(np.full(len(blocks), self.C_), extra_columns)
         return [self._with(found, self.C_, {}) for found in solve(problems, first)]
 
-    def _tune(self, sample: Sample, folds: Ints, near: _Tuning | None) -> _Tuning:
-        held_out = folds == np.arange(folds.max() + 1)[:, None]
-        weights = np.array([sample.weights(~rows) for rows in held_out])
-        start: Floats = np.zeros((len(held_out), sample.likelihood.outputs, sample.shared.shape[1]))
+    def _tune(self, sample: Sample, folds: Ints, near: Tuning | None) -> Tuning:
+        start: Floats = np.zeros((folds.max() + 1, sample.likelihood.outputs, sample.shared.shape[1]))
         if near:
             start[..., : near.fold_coefficients.shape[2]] = near.fold_coefficients
         best = near.step if near else _FIRST_STEP
         by_auc = self.scoring == "auc" and isinstance(sample.likelihood, TwoClasses)
-        measure, sense = (_auc, 1) if by_auc else (_bits, -1)
+        sense = 1 if by_auc else -1
         scores: dict[int, float] = {}
         solutions: dict[int, Floats] = {}
         steps = [best - 1, best, best + 1]
         while steps := [step for step in steps if _STEP_LIMITS[0] <= step <= _STEP_LIMITS[1]]:
-            inverse_penalties = np.repeat(10 ** (np.array(steps) / 2), len(held_out))
-            problems = sample.problems(inverse_penalties, weights=np.tile(weights, (len(steps), 1)))
-            found = solve(problems, np.tile(start, (len(steps), 1, 1)), _GOOD_ENOUGH_TO_COMPARE)
-            by_step = (np.split(values, len(steps)) for values in (found, problems.scores(found)))
-            for step, solution, logits in zip(steps, *by_step, strict=True):
-                by_fold = [measure(sample, rows, own[:, rows]) for own, rows in zip(logits, held_out, strict=True)]
-                scores[step], solutions[step] = float(np.mean(by_fold)), solution
+            found = sample.cross_validated(folds, [10 ** (step / 2) for step in steps], start, by_auc=by_auc)
+            for step, score, solution in zip(steps, *found, strict=True):
+                scores[step], solutions[step] = score, solution
             for step in steps:
                 if sense * (scores[step] - scores[best]) > _SCORE_TIE:
                     best = step
             outward = 1 if best == max(scores) else -1 if best == min(scores) else 0
             steps, start = [best + outward, best + 2 * outward] if outward else [], solutions[best]
-        return _Tuning(best, solutions[best], {10 ** (step / 2): scores[step] for step in sorted(scores)})
+        return Tuning(best, solutions[best], {10 ** (step / 2): scores[step] for step in sorted(scores)})
 
     def _with(self, coefficients: Floats, inverse_penalty: float, scores: dict[float, float]) -> Self:
         return self._fitted_copy(
