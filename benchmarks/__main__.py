@@ -8,7 +8,7 @@ from loky import cpu_count
 
 from benchmarks.timing import HEADER
 
-SUITES = ("prosody", "extraction", "streaming", "probing", "workers", "recognition")
+SUITES = ("prosody", "extraction", "streaming", "probing", "labels", "workers", "recognition")
 
 
 def main() -> None:

@@ -48,12 +48,12 @@ def _races(cuts: int, layer: str) -> Iterator[Race]:
         curve_seconds, theirs = timed(
             lambda: [plain.family(source, "logistic", MAIN_COLLAR) for source in plain.layers]
         )
-        seconds = _our_part(study, store, "curve", detectors="logistic", collars=MAIN_COLLAR)
+        seconds = our_part(study, store, "curve", detectors="logistic", collars=MAIN_COLLAR)
         joint_bits = [scores[1, 0] for scores in theirs]
         yield Race(f"curve, {size}", PLAIN, curve_seconds, seconds, 5, gap("curve", joint_bits))
 
         scan_seconds, theirs = timed(partial(plain.scan, MAIN_COLLAR))
-        seconds = _our_part(study, store, "features", collars=MAIN_COLLAR)
+        seconds = our_part(study, store, "features", collars=MAIN_COLLAR)
         yield Race(f"feature scan, {size}", PLAIN, scan_seconds, seconds, 20, gap("features", theirs[1::6, 0]))
 
         yield _bootstrap_race(study, size)
@@ -70,7 +70,7 @@ def _races(cuts: int, layer: str) -> Iterator[Race]:
         )
 
 
-def _our_part(study: Study, store: Store, part: str, **options: str) -> float:
+def our_part(study: Study, store: Store, part: str, **options: str) -> float:
     importlib.import_module("statsmodels.stats.multitest")  # as the baseline's workers have their imports behind them
     request = Request.read(study, **options)
     with scheduler_for(None, None, study.run) as scheduler:

@@ -76,7 +76,7 @@ def audit(
     """Audit every encoder that is not yet audited, and return each layer's look-ahead in milliseconds.
 
     `cuts` and `frames` size the sample: by default as in an earlier audit, or else 4 frames each for 2,000 cuts.
-    It serves turn ends, hold-shift, each target that has results in the run, and `predict`.
+    A new one serves turn ends and hold-shift. Any also serves `predict`, and each target with results in the run.
     """
     cache, cores = Cache.open(as_path(run)).require_task(TURNS, "audit", or_else=UTTERANCES), job_count(jobs)
     folder, targets = cache.run / AUDIT, _other_targets(cache, predict, kind)
@@ -119,8 +119,6 @@ def _other_targets(cache: Cache, predict: PathLike | None, kind: str) -> dict[st
         return target
 
     state = RunState.of(cache, cache.run)
-    if cache.task == TURNS:
-        add(state, HOLD_SHIFT, AUTO)
     for manifest in sorted(cache.run.glob(f"{files.TARGETS}/*/{files.MANIFEST}")):
         if probed := read_note(manifest).get("probe", {}).get("target"):
             with suppress(UserError):
@@ -181,6 +179,8 @@ class _Auditor:
 
         if state is None or not is_whole:
             state = self._planned(folder, settings)
+            if self.cache.task == TURNS:
+                self.targets[HOLD_SHIFT] = Predicted(HOLD_SHIFT).target(RunState(self.cache))
         for name, found in damage.items():
             forget_damage(state.caches[name], found)
         state = self._with_targets(state)
@@ -244,7 +244,8 @@ class _Auditor:
 
     def _audit_stream(self, state: Audit, stream: Stream, encoder: "Encoder", audio: AudioOf) -> None:
         layers = self.cache.layers(stream.name)
-        measured = self._measure(encoder, layers, audio)
+        known = {layer: reach for layer in layers if (reach := state.measured(stream, layer))}
+        measured = known if len(known) == len(layers) else self._measure(encoder, layers, audio)
         state.record["streams"][stream.name] = {"id": stream.id, "layers": measured}
         write_json(state.folder / RECORD, state.record)
         if any(not measured[layer]["as_stated"] and encoder.available_ms(layer, 1) is not None for layer in layers):

@@ -23,8 +23,8 @@ def demo(run: PathLike, **probe_options: Any) -> "Tables":
 
     extract(demo_corpus(run), run, DEMO_ENCODER, encoder_options=DEMO_OPTIONS)
     audit(run)
-    probe(run, **probe_options)
-    return endpoint(run)
+    endpoint(run)  # first, so that the whole report is drawn only once
+    return probe(run, **probe_options)
 
 
 def demo_corpus(run: PathLike) -> Path:

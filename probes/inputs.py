@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from turnprobe.extract.frames import Floats, Ints, Rows
-from turnprobe.probes.controls import Residualiser, clock_table, group_means, unbiased_rows
+from turnprobe.probes.controls import unbiased_rows
 from turnprobe.probes.design import Design
+from turnprobe.probes.nuisance import Residualiser, clock_table, group_means
 from turnprobe.probes.scaling import standardise
 from turnprobe.probes.splits import Split
 

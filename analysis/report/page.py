@@ -9,7 +9,6 @@ from itertools import product
 from pathlib import Path
 
 import jinja2
-import matplotlib
 
 from turnprobe.analysis.asr import figures as asr
 from turnprobe.analysis.asr import summaries as asr_summaries
@@ -52,11 +51,11 @@ class _Page:
         return templates.get_template(template).render(sections=self.sections, **values), self.files
 
     def _saved(self, drawing: Drawing, suffix: str) -> _Picture:
+        drawing.settle_layout()
         for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             content = io.BytesIO()
             drawing.figure.savefig(content, format=kind, dpi=_DOTS_PER_INCH, metadata=metadata)
             self.files[f"{drawing.name}{suffix}.{kind}"] = content.getvalue()
-            drawing.figure.set_layout_engine("none")
         png = base64.b64encode(self.files[f"{drawing.name}{suffix}.png"]).decode()
         return _Picture(png, drawing.how_to_read, round(100 * drawing.figure.get_figwidth()))
 
@@ -67,7 +66,7 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
         return _asr_report(results)
     page = _Page()
     answers = []
-    with matplotlib.rc_context(style.SETTINGS):
+    with style.applied():
         for added in results.added_streams():
             page.add(
                 f"Streaming beside offline: {added}",
@@ -117,7 +116,7 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes]]:
 def _asr_report(results: Results) -> tuple[str, dict[str, bytes]]:
     page, experiments = _Page(), sorted(results.manifest["asr"], key=_in_order_of_size)
     first_delta = next((name for name in experiments if name.startswith("delta")), None)
-    with matplotlib.rc_context(style.SETTINGS):
+    with style.applied():
         for name in experiments:
             drawn = [asr.contrast_intervals, asr.rho_by_layer, asr.tag_counts, asr.f1_by_tag]
             if name == first_delta:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import DROPPED, FRAME_RATE, Ints, Labels, classes_of
-from turnprobe.probes.controls import OTHER_SPEAKER, SAME_SPEAKER, TIME_SHIFT, group_means
+from turnprobe.probes.controls import OTHER_SPEAKER, SAME_SPEAKER, TIME_SHIFT
 from turnprobe.probes.layout import Frames
 from turnprobe.probes.targets.kinds import NUMBERS, Coded, coded, is_empty, named
 from turnprobe.probes.targets.target import Target, Wording
@@ -82,4 +82,7 @@ def _painted(of_spans: Labels, first: Ints, end: Ints, count: int) -> tuple[Labe
 
 def _share_within_speakers(labels: Labels, speakers: Ints) -> float:
     values = labels[:, None] if labels.dtype.kind == "f" else np.eye(labels.max() + 1)[labels]
-    return float(np.square(values - group_means(values, speakers)[speakers]).mean() / values.var(axis=0).mean())
+    return float(
+        np.square(values - pd.DataFrame(values).groupby(speakers).transform("mean").to_numpy()).mean()
+        / values.var(axis=0).mean()
+    )

@@ -147,7 +147,9 @@ class PlainSplit:
 
 def balanced_bits(labels: Ints, probabilities: Floats) -> float:
     weights = 1 / np.bincount(labels)[labels]
-    return log_loss(labels, probabilities.astype(np.float64), sample_weight=weights, labels=[0, 1]) / np.log(2)
+    chances = probabilities.astype(np.float64)
+    chances = np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances / chances.sum(axis=1)[:, None]
+    return log_loss(labels, chances, sample_weight=weights, labels=range(chances.shape[1])) / np.log(2)
 
 
 def scores(design: Design, collar: str, by_split: list[list[Floats]]) -> Floats:

@@ -1,14 +1,17 @@
 """What the figures share. Colours are Okabe and Ito's, and each series also has a marker of its own."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from turnprobe.analysis.report.figures.font import font_families
 from turnprobe.analysis.tables import RAW_INPUT, Layer, Results, layers_of
 
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
@@ -16,6 +19,8 @@ GREY, INK = "#8C8C8C", "#222222"
 WIDTH = 9.0
 
 SETTINGS: dict[Any, Any] = {
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -36,6 +41,16 @@ class Drawing:
     name: str
     figure: Figure
     how_to_read: str
+
+    def settle_layout(self) -> None:
+        """Or every file that it is saved to would draw it twice."""
+        if engine := self.figure.get_layout_engine():
+            engine.execute(self.figure)
+        self.figure.set_layout_engine(None)
+
+
+def applied() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(SETTINGS | {"font.family": font_families()})
 
 
 def new_figure(height: float, width: float = WIDTH) -> Figure:

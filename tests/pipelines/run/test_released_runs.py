@@ -104,7 +104,7 @@ def test_probe_makes_all_of_a_released_runs_results_afresh_and_says_so(turn_run,
         pipelines.probe(turn_run, only="curve", **STUDY)
         assert "earlier method" in capsys.readouterr().err
         after = written_tables(turn_run)
-        assert after.keys() == before.keys()
+        assert after.keys() == {*before, "comparisons"}
         assert all(after[name] != before[name] for name in ("curve", "features", "baselines", "endpointing"))
         patched.setattr(making, "make", lambda *given: given[-1] and pytest.fail("a result was made twice"))
         pipelines.probe(turn_run, **STUDY)

@@ -125,7 +125,7 @@ def clips(tmp_path_factory):
     """A folder for each speaker. Each clip has a loud stretch, and a high or a low tone."""
     folder, marks, pitches = tmp_path_factory.mktemp("clips"), [], []
     for number in range(64):
-        path, start = folder / f"s{number % 8}/{number // 8}.wav", RNG.integers(5, 14) / 25
+        path, start = folder / f"s{number % 8}/{number // 8}.wav", RNG.integers(5, 19) / 25
         times, pitch = np.arange(16_000) / 16_000, RNG.choice([120, 240])
         path.parent.mkdir(exist_ok=True)
         soundfile.write(
@@ -157,5 +157,5 @@ def test_from_a_folder_of_clips_to_a_report_and_an_audit_that_catches_reading_ah
     assert set(pipelines.probe(run, add="prosody/vad", **options)["curve"]["reading"]) == {"offline"}
     pipelines.audit(run)  # It now knows the target.
     checks = where(pipelines.probe(run, add="prosody/vad", **options)["audit"], encoder="Peeker")
-    assert value(checks, check="sample_auc") > 0.97 > 0.9 > value(checks, check="causal_auc")
+    assert value(checks, check="sample_auc") > 0.99 > 0.95 > value(checks, check="causal_auc")
     assert json.loads((run / "targets/soon/manifest.json").read_text())["probe"]["audit"]["scored_frames"] > 200
