@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from turnprobe.analysis.report.wording import Wording
+from turnprobe.analysis.wording import Wording
 
 RAW_INPUT = "fbank"
 ELAPSED = "elapsed"  # the clock by itself, where a table names an encoder

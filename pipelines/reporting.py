@@ -111,7 +111,7 @@ def _withdraw_stale(run: Path, state: RunState) -> None:
     task, settings = task_of_results(read_note(run / MANIFEST)), held_settings(run, state.cache)
     store = experiment_store(run, state) if task == ASR else open_store(run, state, settings)
     say(f"Dropped the results that were made from what has been replaced. {_MAKE_AGAIN[task or TURNS]}")
-    if store.holding(SUMMARY) if task == ASR else store.finished():
+    if store.holding(SUMMARY) if task == ASR else store.finished() and "--predict" not in settings:
         # If the rest cannot be published now, they wait in the store until the damage is mended.
         with suppress(DamagedCacheError):
             if task == ASR:

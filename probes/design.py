@@ -53,8 +53,8 @@ class Design:
         if not (target.is_plentiful or self.supports()):
             holders = (by_class > 0).sum(axis=0)
             raise UserError(
-                f"Only {holders.min()} speakers have a {target.wording.unit} of the class "
-                f"{target.wording.classes[holders.argmin()]}, which leaves some split by speaker without one. "
+                f"Only {holders.min()} speakers have a {target.meaning.unit} of the class "
+                f"{target.meaning.classes[holders.argmin()]}, which leaves some split by speaker without one. "
                 "Extract more recordings."
             )
 

@@ -5,10 +5,10 @@ from itertools import groupby
 
 import pandas as pd
 
-from turnprobe.analysis.report.wording import Wording
 from turnprobe.analysis.tables import ELAPSED, RAW_INPUT, Results, layer_name, layers_of, where, with_main_detector
 from turnprobe.analysis.units import units_sentence
 from turnprobe.analysis.verdicts import USEFUL_BITS
+from turnprobe.analysis.wording import Wording
 
 _WITHOUT_TIMING = {
     "shortcut": "gains mostly by {shortcut}",

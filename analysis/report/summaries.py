@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from turnprobe.analysis.report.wording import Wording
 from turnprobe.analysis.tables import ELAPSED, Results, layer_name, layers_of, where, with_main_detector
+from turnprobe.analysis.wording import Wording
 
 _BASELINE_METRICS = {
     "auc": "AUC",
@@ -237,7 +237,7 @@ def group_summaries(results: Results) -> Iterator[Summary]:
             rows.append(names | _gain_cells(of_group, results.target))
         caption = (
             f"What {added} adds in bits, by {by} ({reading}). The detectors are those fitted on all groups. "
-            "Groups of under 3 reported speakers are left out."
+            "A group, or a class in it, of under 3 reported speakers is left out."
         )
         yield Summary(caption, pd.DataFrame(rows).sort_values("group", kind="stable"))
 

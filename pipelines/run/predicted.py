@@ -99,9 +99,9 @@ class Predicted:
         notes = _about_strays(strays, labelled, called, cuts)
         if len(covered) < len(cuts):
             silent_on = cuts.drop(index=cuts.index[covered])["recording"].unique()
-            notes.append(f"{called} says nothing of {len(cuts) - len(covered):,} cuts, in {named(silent_on)}.")
+            notes.append(f"Cuts that {called} says nothing of: {len(cuts) - len(covered):,}, in {named(silent_on)}.")
         if not is_tier and labelled < len(self.table):
-            notes.append(f"Left out {len(self.table) - labelled:,} rows with an empty label.")
+            notes.append(f"Rows left out for an empty label: {len(self.table) - labelled:,}.")
         covered = covered if is_tier else np.arange(len(cuts))
         return annotated.by_frame(frames, cuts, spans[~is_empty(spans["label"])], covered, self.kind, self.name, notes)
 
@@ -159,4 +159,4 @@ def _about_strays(strays: list[str], rows: int, called: str, cuts: pd.DataFrame)
             f"No label of {called} matches a cut. It names {strays[0]}, and the first cut is {cuts['cut'].iloc[0]}, "
             f"from {cuts['start'].iloc[0]:g} to {cuts['end'].iloc[0]:g} s of {cuts['recording'].iloc[0]}."
         )
-    return [f"{len(strays):,} labels match no cut: those of {named([*dict.fromkeys(strays)])}."] if strays else []
+    return [f"Labels that match no cut: {len(strays):,}, in {named([*dict.fromkeys(strays)])}."] if strays else []

@@ -31,6 +31,15 @@ ALL_DRAWS, JUDGES_DRAWS, GROUP_DIFFERENCES = "all_draws", "judges_draws", "group
 
 _BY_ROLE, _NO_ROLE = "recurring role", "others"
 _FEWEST_IN_A_GROUP = 3
+_GROUP_COLUMNS = {
+    "group": str,
+    "speakers": int,
+    "metric": str,
+    "quantity": str,
+    "value": float,
+    "low": float,
+    "high": float,
+}
 _SOLVER_ARRAYS = 100  # of a value for each frame and class, while a penalty is tuned
 _BYTES_PER_REPORTED_FRAME = 200  # five comparisons of eight detectors, each with a logit and a decision
 
@@ -141,18 +150,20 @@ def _group_tables(declared: Declared, scored: ScoredFrames, comparison: Comparis
     of_frame = numbers[declared.cut_of_frame()[scored.rows]]
     rows, draws = [], {}
     for number, group in enumerate(groups):
-        inside = of_frame == number
-        of_group = ScoredFrames(scored.design, scored.rows[inside])
-        if group and of_group.speakers >= _FEWEST_IN_A_GROUP:
-            draws[group] = scored.paired_draws(comparison, inside)
-            table = of_group.gain_table(comparison.map(partial(Answers.at, frames=inside)))
-            rows += [(group, of_group.speakers, *row) for row in table.itertuples(index=False)]
+        if not group or (inside := scored.scorable(of_frame == number, _FEWEST_IN_A_GROUP)) is None:
+            continue
+        of_group, draws[group] = (
+            ScoredFrames(scored.design, scored.rows[inside]),
+            scored.paired_draws(comparison, inside),
+        )
+        table = of_group.gain_table(comparison.map(partial(Answers.at, frames=inside)))
+        rows += [(group, of_group.speakers, *row) for row in table.itertuples(index=False)]
     pairs = [
         row
         for first, second in combinations(draws, 2)
         for row in differences(draws[first], draws[second], {"first": first, "second": second}, scored.design.seed)
     ]
-    tables = {"groups": pd.DataFrame(rows, columns=["group", "speakers", "metric", "quantity", "value", "low", "high"])}
+    tables = {"groups": pd.DataFrame(rows, columns=list(_GROUP_COLUMNS)).astype(_GROUP_COLUMNS)}
     return tables | {GROUP_DIFFERENCES: pd.DataFrame(pairs)} if pairs else tables
 
 

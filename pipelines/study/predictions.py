@@ -68,7 +68,7 @@ def _rows(study: Study, store: Store, record: Record, input_name: str) -> pa.Tab
 
 
 def _labels_and_answers(target: Target, labels: np.ndarray, logits: np.ndarray, fires: np.ndarray) -> tuple[Any, dict]:
-    classes, (mean, deviation) = target.wording.classes, target.mean_and_deviation
+    classes, (mean, deviation) = target.meaning.classes, target.mean_and_deviation
     if not classes:
         return mean + deviation * labels.astype(np.float64), {"prediction": mean + deviation * logits[:, 0]}
     if len(classes) == 2:

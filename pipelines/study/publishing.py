@@ -9,9 +9,9 @@ import pandas as pd
 
 from turnprobe.analysis.bootstrap import DRAWS
 from turnprobe.analysis.layers import LayerScores, behind_best
-from turnprobe.analysis.report.wording import Wording
 from turnprobe.analysis.tables import Tables, where
 from turnprobe.analysis.verdicts import verdict_table
+from turnprobe.analysis.wording import Wording
 from turnprobe.extract.cache.layout import CONTOUR_COLUMNS, CONTOURS, TURNS
 from turnprobe.extract.errors import StoppedError
 from turnprobe.extract.frames import FRAME_RATE
@@ -108,10 +108,10 @@ def wording_of(study: Study) -> Wording:
     return Wording(
         predicted.source,
         predicted.kind,
-        target.wording.subject,
-        target.wording.unit,
-        list(target.wording.classes),
-        list(target.wording.notes),
+        target.meaning.subject,
+        target.meaning.unit,
+        list(target.meaning.classes),
+        list(target.meaning.notes),
         target.control.name,
         study.design.collar,
         target.gives_clock,

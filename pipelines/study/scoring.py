@@ -7,7 +7,7 @@ from turnprobe.analysis.bootstrap import SpeakerBootstrap
 from turnprobe.analysis.differences import draws_table
 from turnprobe.analysis.gains import Intervals, Scores, gain_intervals, gain_rows
 from turnprobe.analysis.metrics import Scorer, metrics_for
-from turnprobe.extract.frames import Bools, Floats, Ints, Labels
+from turnprobe.extract.frames import DROPPED, Bools, Floats, Ints, Labels, classes_of
 from turnprobe.probes.comparison import Answers, Comparison
 from turnprobe.probes.design import Design
 from turnprobe.probes.sampling import RANDOM_FRAMES
@@ -34,6 +34,14 @@ class ScoredFrames:
 
     def labels(self, collar: str | None = None) -> Labels:
         return self.design.labels(collar)[self.rows]
+
+    def scorable(self, among: Bools, fewest_speakers: int) -> Bools | None:
+        """Return these frames without the classes that too few speakers have, unless that leaves only one label."""
+        labels, speakers = self.labels(), self.design.frames.speaker[self.rows]
+        classes = classes_of(labels)
+        holders = pd.Series(speakers[among]).groupby(classes[among]).nunique().drop(DROPPED, errors="ignore")
+        kept = among & ~np.isin(classes, holders.index[holders < fewest_speakers])
+        return kept if len(np.unique(labels[kept & (classes != DROPPED)])) > 1 else None
 
     def draws(self, answers: Answers) -> dict[str, Floats]:
         """Return each metric of one detector."""

@@ -8,7 +8,7 @@ from turnprobe.extract.frames import DROPPED, FRAME_RATE, Ints, Labels, classes_
 from turnprobe.probes.controls import OTHER_SPEAKER, SAME_SPEAKER, TIME_SHIFT
 from turnprobe.probes.layout import Frames
 from turnprobe.probes.targets.kinds import NUMBERS, Coded, coded, is_empty, named
-from turnprobe.probes.targets.target import Target, Wording
+from turnprobe.probes.targets.target import Meaning, Target
 from turnprobe.probes.targets.turn_ends import turn_end_frames
 
 _MOST_VARIATION_WITHIN_SPEAKERS = 0.05
@@ -22,7 +22,7 @@ def by_cut(frames: Frames, cuts: pd.DataFrame, texts: pd.Series, kind: str, subj
     found = coded(texts[~empty], cuts["speaker"][~empty], kind, subject)
     notes = [*found.notes, *notes]
     if empty.any():
-        notes.append(f"Left out {empty.sum():,} cuts that have no label: {named(list(cuts['cut'][empty]))}.")
+        notes.append(f"Cuts left out for having no label: {empty.sum():,}, namely {named(list(cuts['cut'][empty]))}.")
     is_kept = classes_of(found.labels) != DROPPED
     numbers, labels = np.flatnonzero(~empty)[is_kept], found.labels[is_kept]
     rows, control = frames.firsts[numbers], SAME_SPEAKER
@@ -30,8 +30,8 @@ def by_cut(frames: Frames, cuts: pd.DataFrame, texts: pd.Series, kind: str, subj
         control = OTHER_SPEAKER
         notes.append("The label is the speaker's own: it hardly varies between one speaker's cuts.")
     pooled = np.clip(turn_end_frames(cuts) + 1, 1, frames.cut_lengths)[numbers]
-    wording = Wording(subject, "cut", found.classes, tuple(notes))
-    return Target(frames.at(rows), labels, control, False, wording, rows, pooled, found.mean_and_deviation)
+    meaning = Meaning(subject, "cut", found.classes, tuple(notes))
+    return Target(frames.at(rows), labels, control, False, meaning, rows, pooled, found.mean_and_deviation)
 
 
 def by_frame(
@@ -49,7 +49,7 @@ def by_frame(
         for edge in ("start", "end")
     )
     if missed := int((end <= first).sum()):
-        notes = [*notes, f"{missed:,} of {len(spans):,} labelled spans hold no frame's centre, and are left out."]
+        notes = [*notes, f"Spans left out for holding no frame's centre: {missed:,} of {len(spans):,}."]
     spans, first, end = spans[end > first].reset_index(drop=True), first[end > first], end[end > first]
     if spans.empty:
         raise UserError(f"No span of {subject} holds a frame of any cut. Check that its times are in seconds.")
@@ -62,11 +62,11 @@ def by_frame(
         found = coded(spans["label"], pd.Series(frames.cut_speakers[spans["number"]]), kind, subject)
     labels, clashes = _painted(found.labels, first, end, len(frames.cut))
     if clashes:
-        notes = [*notes, f"Left out {clashes:,} frames that have two different labels."]
+        notes = [*notes, f"Frames left out for having two different labels: {clashes:,}."]
     if marks_only:
         labels[(labels == DROPPED) & np.isin(frames.cut, covered)] = 0
-    wording = Wording(subject, "frame", found.classes, (*found.notes, *notes))
-    return Target(frames, labels, TIME_SHIFT, True, wording, mean_and_deviation=found.mean_and_deviation)
+    meaning = Meaning(subject, "frame", found.classes, (*found.notes, *notes))
+    return Target(frames, labels, TIME_SHIFT, True, meaning, mean_and_deviation=found.mean_and_deviation)
 
 
 def _painted(of_spans: Labels, first: Ints, end: Ints, count: int) -> tuple[Labels, int]:

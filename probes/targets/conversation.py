@@ -10,7 +10,7 @@ from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import DROPPED, FRAME_RATE, GRACE_FRAMES, Floats, frame_known_at
 from turnprobe.probes.controls import SAME_SPEAKER, TIME_SHIFT
 from turnprobe.probes.layout import Frames
-from turnprobe.probes.targets.target import Target, Wording
+from turnprobe.probes.targets.target import Meaning, Target
 from turnprobe.probes.targets.turn_ends import TURN_END, turn_end_frames, turn_end_target
 
 HOLD_SHIFT = "hold-shift"
@@ -48,9 +48,9 @@ def hold_or_shift(conversation: Conversation) -> Target:
     numbers = pauses["number"].to_numpy()
     heard = pauses["start"].to_numpy() - cuts["start"].to_numpy()[numbers] + SHORTEST_PAUSE
     rows = conversation.frames.firsts[numbers] + np.array([frame_known_at(seconds) for seconds in heard], int)
-    wording = Wording("hold or shift", "pause", ("hold", "shift"))
+    meaning = Meaning("hold or shift", "pause", ("hold", "shift"))
     labels = pauses["shift"].to_numpy(np.int8)
-    return Target(conversation.frames.at(rows), labels, SAME_SPEAKER, gives_clock=True, wording=wording, rows=rows)
+    return Target(conversation.frames.at(rows), labels, SAME_SPEAKER, gives_clock=True, meaning=meaning, rows=rows)
 
 
 def backchannels(conversation: Conversation) -> Target:
@@ -74,8 +74,8 @@ def backchannels(conversation: Conversation) -> Target:
         raise UserError(
             "No listener gives a backchannel in these turns. That takes recordings with both sides in them."
         )
-    wording = Wording("a coming backchannel", "frame", ("none", "backchannel"))
-    return Target(frames, found, TIME_SHIFT, gives_clock=True, wording=wording)
+    meaning = Meaning("a coming backchannel", "frame", ("none", "backchannel"))
+    return Target(frames, found, TIME_SHIFT, gives_clock=True, meaning=meaning)
 
 
 NAMED_TARGETS = {TURN_END: turn_ends, HOLD_SHIFT: hold_or_shift, "backchannel": backchannels}

@@ -108,5 +108,5 @@ def _common_classes(texts: pd.Series, speakers: pd.Series, subject: str, notes: 
     if is_common.sum() > _MOST_CLASSES:
         raise UserError(f"{subject} has {is_common.sum():,} classes. Merge them into at most {_MOST_CLASSES}.")
     if len(rare):
-        notes.append(f"Left out {rare.sum():,} labels of rare classes: {listed}. {rule}")
+        notes.append(f"Classes left out as too rare: {len(rare):,}, namely {listed}. {rule}")
     return list(sizes.index[is_common])

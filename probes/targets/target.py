@@ -13,8 +13,8 @@ NO_COLLAR = "none"
 
 
 @dataclass(frozen=True)
-class Wording:
-    """How a report speaks of a target."""
+class Meaning:
+    """What the labels stand for, in the words of a report."""
 
     subject: str  # as in "what prosody tells of turn ends"
     unit: str  # what has a label: a frame, a pause or a cut
@@ -28,7 +28,7 @@ class Target:
     labels: Labels  # for each of those. Numbers are standardised.
     control: Control
     gives_clock: bool
-    wording: Wording
+    meaning: Meaning
     rows: Ints | None = None  # the cache's, if the frames are not all of them
     pooled: Ints | None = None  # how many frames from each of those rows on are averaged into one
     mean_and_deviation: tuple[float, float] = (0.0, 1.0)  # of numbers, as they were given
@@ -47,7 +47,7 @@ class Target:
 
     @property
     def class_count(self) -> int:
-        return max(len(self.wording.classes), 1)
+        return max(len(self.meaning.classes), 1)
 
     @property
     def outputs(self) -> int:

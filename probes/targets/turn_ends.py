@@ -14,7 +14,7 @@ import pandas as pd
 from turnprobe.extract.frames import DROPPED, FRAME_RATE, Ints, frame_at
 from turnprobe.probes.controls import TIME_SHIFT
 from turnprobe.probes.layout import Frames
-from turnprobe.probes.targets.target import Target, Wording
+from turnprobe.probes.targets.target import Meaning, Target
 
 TURN_END = "turn-end"
 MAIN_COLLAR, AFTER = "10", "after"  # W in frames, as the tables write it; or all frames from the end on
@@ -35,7 +35,7 @@ def turn_end_target(frames: Frames, turn_ends: Ints) -> Target:
         labels,
         TIME_SHIFT,
         gives_clock=True,
-        wording=Wording("turn ends", "frame", ("mid-turn", "turn end")),
+        meaning=Meaning("turn ends", "frame", ("mid-turn", "turn end")),
         collars=(MAIN_COLLAR, "5", "15", AFTER),
         labels_under=labels_under,
         complete_speakers=negatives & (positives | goes_on),

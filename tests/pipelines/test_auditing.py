@@ -233,3 +233,12 @@ def test_damage_to_the_audit_is_reported_and_repaired(run, tmp_path):
         pipelines.probe(run, only="curve", encoders="liar", layers="later", out=tmp_path / "fresh", **QUICK)
     pipelines.audit(run)
     assert set(pipelines.info(run)["state"]) == {"finished"}
+
+
+@pytest.mark.slow
+def test_a_new_audit_serves_hold_shift_and_hides_the_end_of_the_file_from_it(run):
+    tables = pipelines.probe(run, predict="hold-shift", only="curve", detectors="logistic", encoders="countdown,honest")
+    alone = where(tables["curve"], encoder="countdown", metric="auc", quantity="alone").set_index("reading")["value"]
+    assert alone["offline"] > 0.95 > 0.85 > alone["streaming"]
+    # The sample holds every pause, so an encoder that streams can be compared with one that does not.
+    assert set(tables["comparisons"]["reading"]) == {"offline", "streaming"}

@@ -107,7 +107,7 @@ def _texts(values: Floats, labels: str) -> pd.Series:
 
 def _codes(target: Target, dims: int) -> Floats:
     """Return (rows, dims): how the label moves each column. Several classes each move them in their own way."""
-    if not target.wording.classes:
+    if not target.meaning.classes:
         return np.repeat(np.nan_to_num(target.labels)[:, None], dims, axis=1)
     turns = 2 * np.pi * classes_of(target.labels)[:, None] / target.class_count
     phases = np.arange(dims) * np.pi / 2 * (target.class_count > 2)

@@ -49,7 +49,7 @@ def planted(tmp_path_factory):
     update_stream(Cache.open(run), "model", spec="some/model")
     update_stream(Cache.open(run), "twin", spec="random:some/model")
     cuts = Cache.open(run).cuts.assign(arousal=AROUSAL.astype(str), half=np.where(SPEAKERS % 2, "odd", "even"))
-    cuts.to_parquet(run / "cuts.parquet")
+    cuts.assign(mood=MOODS.astype(str)).to_parquet(run / "cuts.parquet")
     pd.DataFrame({"cut": cuts["cut"], "label": np.array(["calm", "=glad", "sad"])[MOODS]}).to_csv(run / "mood.csv")
     return run
 
@@ -73,7 +73,8 @@ def test_a_number_gains_what_the_formula_says_and_its_predictions_give_its_r2(ru
 
 
 def test_classes_are_scored_as_their_predictions_are_and_each_kind_of_comparison_finds_its_difference(run):
-    tables = pipelines.probe(run, predict=run / "mood.csv", encoders="model,twin", by="half", **QUICK)
+    tables = pipelines.probe(run, predict=run / "mood.csv", encoders="model,twin", by="half,mood", **QUICK)
+    assert set(tables["groups"]["by"]) == {"half"} and tables["groups"]["value"].dtype == float  # One mood is no test.
     rows = where(pd.read_parquet(run / "targets/mood/predictions.parquet"), encoder="model", layer="1", input="joint")
     curve, labels = where(tables["curve"], encoder="model", layer="1"), rows["label"].astype(str)
     chances, weights = rows.filter(like="p_"), 1 / labels.map(labels.value_counts())

@@ -32,8 +32,8 @@ def of_cuts(texts, kind="auto"):
 )
 def test_the_kind_of_label_is_decided_and_can_be_overruled(texts, kind, classes):
     target = of_cuts(texts, kind)
-    assert target.wording.classes == classes
-    assert target.wording.notes[0].startswith(f"The labels are taken as {'classes' if classes else 'numbers'}, as")
+    assert target.meaning.classes == classes
+    assert target.meaning.notes[0].startswith(f"The labels are taken as {'classes' if classes else 'numbers'}, as")
 
 
 @pytest.mark.parametrize(
@@ -53,8 +53,8 @@ def test_labels_that_cannot_be_probed_are_refused(texts, message):
 def test_rare_classes_and_empty_cells_are_counted_and_named_and_a_tail_is_not_pooled():
     target = of_cuts(["odd"] * 12 + ["", "N/A"] + ["a", "b"] * 53)  # Only two speakers are odd.
     assert target.frames.cut.tolist() == list(range(14, 120))
-    assert "12 labels of rare classes: odd (12)" in target.wording.notes[1]
-    assert target.wording.notes[2] == "Left out 2 cuts that have no label: 12, 13."
+    assert "too rare: 1, namely odd (12)" in target.meaning.notes[1]
+    assert target.meaning.notes[2] == "Cuts left out for having no label: 2, namely 12, 13."
     assert set(target.pooled) == {8}
 
 
