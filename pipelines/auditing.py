@@ -1,9 +1,7 @@
 """`turnprobe audit`: the extra encoding that tells a good listener from an encoder that has read the future."""
 
 import math
-import uuid
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,9 +12,8 @@ import pandas as pd
 from turnprobe.extract.cache.layout import TURNS, UTTERANCES
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Kind, Stream
-from turnprobe.extract.cache.writer import create_cache, write_table
 from turnprobe.extract.errors import UserError
-from turnprobe.extract.frames import GRACE_FRAMES, Bools, Ints, rng_for, sample_at
+from turnprobe.extract.frames import GRACE_FRAMES, sample_at
 from turnprobe.extract.writing import AudioOf, WritePlan
 from turnprobe.pipelines.console import say
 from turnprobe.pipelines.encoding.encoders import PendingEncoder
@@ -25,32 +22,15 @@ from turnprobe.pipelines.encoding.streams import Writer, damage_in, forget_damag
 from turnprobe.pipelines.encoding.writers import writer_for
 from turnprobe.pipelines.options import PathLike, as_path, command, job_count
 from turnprobe.pipelines.reporting import after_change
-from turnprobe.pipelines.run import files
 from turnprobe.pipelines.run.audio import audio_of, remembered_digests
-from turnprobe.pipelines.run.audit import (
-    AUDIT,
-    ENTRIES,
-    PLACEBO,
-    PREFIXES,
-    RECORD,
-    SAMPLE,
-    TARGETS,
-    Audit,
-    prefixes_for,
-)
+from turnprobe.pipelines.run.audit import AUDIT, ENTRIES, PLACEBO, PREFIXES, RECORD, Audit
+from turnprobe.pipelines.run.audit_samples import Targets, asked_targets, lacking_samples, planned, with_targets
 from turnprobe.pipelines.run.files import read_note, write_json
 from turnprobe.pipelines.run.guard import as_options, require_same
 from turnprobe.pipelines.run.locks import BusyError, stream_locked, working_in
 from turnprobe.pipelines.run.ownership import refuse_foreign
-from turnprobe.pipelines.run.predicted import Predicted, labels_digest
-from turnprobe.pipelines.run.staging import remove, staging, swap_in, undone_if_refused
-from turnprobe.pipelines.run.state import RunState
-from turnprobe.probes import audit_cuts
-from turnprobe.probes.pauses import Pauses
-from turnprobe.probes.sampling import draw_sample
-from turnprobe.probes.targets.conversation import HOLD_SHIFT
+from turnprobe.pipelines.run.staging import staging, swap_in, undone_if_refused
 from turnprobe.probes.targets.kinds import AUTO
-from turnprobe.probes.targets.target import Target
 
 if TYPE_CHECKING:
     from turnprobe.extract.encoders.protocol import Encoder
@@ -79,7 +59,7 @@ def audit(
     A new one serves turn ends and hold-shift. Any also serves `predict`, and each target with results in the run.
     """
     cache, cores = Cache.open(as_path(run)).require_task(TURNS, "audit", or_else=UTTERANCES), job_count(jobs)
-    folder, targets = cache.run / AUDIT, _other_targets(cache, predict, kind)
+    folder, targets = cache.run / AUDIT, asked_targets(cache, predict, kind)
     with (
         working_in(cache.run),
         stream_locked(cache.run, "_audit", wait=True),
@@ -106,26 +86,6 @@ def audit(
         for layer in cache.layers(stream.name)
     ]
     return pd.DataFrame(rows, columns=["encoder", "layer", "check", "value"])
-
-
-def _other_targets(cache: Cache, predict: PathLike | None, kind: str) -> dict[str, Target]:
-    """Return those by frame or pause, by name. One that was probed and can no longer be read is passed over."""
-    targets = {}
-
-    def add(state: RunState, source: PathLike, kind: str) -> Target:
-        predicted = Predicted.read(state, source, kind)
-        if (target := predicted.target(state)).pooled is None and not predicted.is_default:
-            targets[predicted.options()["--predict"]] = target
-        return target
-
-    state = RunState.of(cache, cache.run)
-    for manifest in sorted(cache.run.glob(f"{files.TARGETS}/*/{files.MANIFEST}")):
-        if probed := read_note(manifest).get("probe", {}).get("target"):
-            with suppress(UserError):
-                add(RunState.of(cache, manifest.parent), probed["source"], probed["kind"])
-    if predict and add(state, predict, kind).pooled is not None:
-        raise UserError(f"{predict} labels whole cuts, so it has no streaming reading. Leave out --predict.")
-    return targets
 
 
 def _finished_streams(cache: Cache) -> list[Stream]:
@@ -155,7 +115,7 @@ def _settings(folder: Path, asked: dict[str, int | None], overwrite: bool) -> di
 @dataclass(frozen=True)
 class _Auditor:
     cache: Cache
-    targets: dict[str, Target]  # beside turn ends
+    targets: Targets  # beside turn ends
     moved_to: PathLike | None
     writer: Writer
     device: str | None  # the writer's
@@ -170,20 +130,18 @@ class _Auditor:
         damage = {name: damage_in(cache, names) for name, cache in state.caches.items()} if state and is_whole else {}
         damaged = {stream for found in damage.values() for stream, layers in found.items() if layers}
         pending = [s for s in streams if not (state and is_whole and s.name not in damaged and _is_audited(state, s))]
-        lacking = self._lacking_targets(state) if state and is_whole else {}
-        if lacking:
-            pending = [s for s in streams if s in pending or not (state and _streams_by_itself(state, s))]
+        lacking = lacking_samples(state, self.targets) if state and is_whole else {}
+        if state and lacking:
+            pending = [s for s in streams if s in pending or not _streams_by_itself(state, s)]
         if not (pending or lacking):
             return
         audio, encoders = audio_of(self.cache, moved_to=self.moved_to), self._encoders(pending)
 
         if state is None or not is_whole:
-            state = self._planned(folder, settings)
-            if self.cache.task == TURNS:
-                self.targets[HOLD_SHIFT] = Predicted(HOLD_SHIFT).target(RunState(self.cache))
+            state = planned(self.cache, folder, settings)
         for name, found in damage.items():
             forget_damage(state.caches[name], found)
-        state = self._with_targets(state)
+        state = with_targets(state, self.targets)
         for stream in pending:
             self._audit_stream(state, stream, encoders.pop(stream.name), audio)
 
@@ -194,53 +152,6 @@ class _Auditor:
         choose_device(self.own_device)
         digests = remembered_digests(self.cache.run)
         return {stream.name: reload_encoder(stream, digests) if stream.has_encoder else LogMel() for stream in streams}
-
-    def _planned(self, folder: Path, settings: dict[str, int]) -> Audit:
-        cache, cuts = self.cache, self.cache.cuts
-        if not len(chosen := audit_cuts.choose_cuts(cuts, settings["cuts"])):
-            raise UserError(f"{cache.run} has no cut long enough to audit. Extract more recordings.")
-        rows, scored, tables = np.empty(0, int), np.empty(0, bool), {}
-        if cache.task == TURNS:
-            turn_ends = Predicted().target(RunState(cache))
-            rows, scored = draw_sample(turn_ends, chosen, settings["frames"], rng_for("audit", "frames"))
-            queries = Pauses(cuts, cache.pauses, cache.offsets, chosen).query_rows
-            tables = {
-                PREFIXES: audit_cuts.prefix_cuts(cuts, cache.offsets, np.concatenate([rows, queries])),
-                PLACEBO: audit_cuts.placebo_cuts(cuts.iloc[chosen], cache.pauses),
-            }
-        tables = {name: table for name, table in tables.items() if len(table)}
-        (folder / RECORD).unlink(missing_ok=True)
-        remove(folder / TARGETS)
-        for name, table in tables.items():
-            create_cache(folder / name, table, cache.pauses[:0], {"made_by": "audit"})
-        write_table(folder / SAMPLE, pd.DataFrame({"row": rows, "scored": scored}))
-        record = {"id": uuid.uuid4().hex, "cut_checksum": cache.attributes["cut_checksum"], "cache": cache.id}
-        record |= {"settings": settings, "caches": list(tables), "streams": {}, "chosen": chosen.tolist()}
-        write_json(folder / RECORD, record)
-        return Audit(cache, folder, record)
-
-    def _lacking_targets(self, state: Audit) -> dict[str, tuple[Ints, Bools]]:
-        """Return the sample of each target whose prefixes the audit does not have yet."""
-        chosen, frames = np.array(state.record["chosen"]), state.record["settings"]["frames"]
-        samples = {
-            name: draw_sample(target, chosen, frames, rng_for("audit", "frames"))
-            for name, target in self.targets.items()
-            if prefixes_for(labels_digest(target)) not in state.caches
-        }
-        return {name: sample for name, sample in samples.items() if len(sample[0])}
-
-    def _with_targets(self, state: Audit) -> Audit:
-        cache, known = self.cache, state.record.setdefault(TARGETS, {})
-        for name, (rows, scored) in self._lacking_targets(state).items():
-            known[name] = prefixes_for(labels_digest(self.targets[name]))
-            table, folder = audit_cuts.prefix_cuts(cache.cuts, cache.offsets, rows), state.folder / known[name]
-            create_cache(folder, table, cache.pauses[:0], {"made_by": "audit"})
-            write_table(folder / SAMPLE, pd.DataFrame({"row": rows, "scored": scored}))
-        write_json(state.folder / RECORD, state.record)
-        for folder in state.folder.glob(f"{TARGETS}/*"):
-            if prefixes_for(folder.name) not in known.values():  # Its labels have changed.
-                remove(folder)
-        return Audit(cache, state.folder, state.record)
 
     def _audit_stream(self, state: Audit, stream: Stream, encoder: "Encoder", audio: AudioOf) -> None:
         layers = self.cache.layers(stream.name)

@@ -17,11 +17,11 @@ Curve = dict[str, Record]  # by layer
 def comparison_table(study: Study, store: Store) -> pd.DataFrame:
     rows = [*_between_encoders(study, store), *_with_and_without_given(study, store)]
     table = pd.DataFrame([{"by": "", "encoder": ""} | row for row in rows], columns=COLUMNS)
-    if len(groups := store.gather(GROUP_DIFFERENCES).get(GROUP_DIFFERENCES, ())):
-        of_groups = pd.DataFrame(groups).assign(kind="groups", first_layer=lambda t: t["layer"])
-        of_groups = of_groups.assign(second_layer=of_groups["layer"])[COLUMNS]
-        table = pd.concat([table, of_groups], ignore_index=True) if rows else of_groups
-    return table
+    groups = store.gather(GROUP_DIFFERENCES).get(GROUP_DIFFERENCES)
+    if groups is None:
+        return table
+    groups = groups.assign(kind="groups", first_layer=groups["layer"], second_layer=groups["layer"])[COLUMNS]
+    return pd.concat([table, groups], ignore_index=True) if rows else groups
 
 
 def _between_encoders(study: Study, store: Store) -> Iterator[dict]:
@@ -61,13 +61,11 @@ def _place(record: Record) -> tuple[str, ...]:
 
 
 def _are_same_frames(study: Study, first: str, second: str) -> bool:
-    """A sample of the audit may hold all of a target's frames."""
+    """The audit's sample may hold all of a target that has few frames."""
+    if first == second or study.design.target.rows is None:
+        return first == second
     one, other = study.reading(first), study.reading(second)
-    return first == second or (one.name == other.name and len(one.rows) == len(other.rows) and _is_whole(study, first))
-
-
-def _is_whole(study: Study, kind: str) -> bool:
-    return study.design.target.rows is not None and len(study.reading(kind).rows) == len(study.design.target.rows)
+    return one.name == other.name and len(one.rows) == len(other.rows)
 
 
 def _rows(study: Study, store: Store, kind: str, first: Record, second: Record, draws: str) -> list[dict]:

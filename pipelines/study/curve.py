@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,8 @@ ALL_DRAWS, JUDGES_DRAWS, GROUP_DIFFERENCES = "all_draws", "judges_draws", "group
 
 _BY_ROLE, _NO_ROLE = "recurring role", "others"
 _FEWEST_IN_A_GROUP = 3
-_GROUP_COLUMNS = {
-    "group": str,
-    "speakers": int,
-    "metric": str,
-    "quantity": str,
-    "value": float,
-    "low": float,
-    "high": float,
-}
+_GROUP_COLUMNS = {"group": str, "speakers": int, "metric": str, "quantity": str}
+_GROUP_COLUMNS |= dict.fromkeys(("value", "low", "high"), float)
 _SOLVER_ARRAYS = 100  # of a value for each frame and class, while a penalty is tuned
 _BYTES_PER_REPORTED_FRAME = 200  # five comparisons of eight detectors, each with a logit and a decision
 
@@ -49,17 +42,17 @@ def wanted(study: Study, request: Request) -> Iterator[Key]:
     by = [*request.by, _BY_ROLE] if has_roles else request.by
     for added in request.added:
         for layer in request.layers_for(added):
-            for reading in study.readings_of(layer, added):
-                for detector, collar in request.curve_settings():
-                    if reading.has_collar(collar):
-                        key = comparison_key(study, "curve", reading, layer, added, detector, collar)
-                        if collar == study.design.collar:  # One from before there were paired draws is made again.
-                            key = replace(key, details=key.details | {"draws": "paired"})
-                        yield key
-                        if collar == study.design.collar:
-                            yield from (_by_group(key, column) for column in by)
-                            if study.given and detector == min(request.detectors or DETECTORS):
-                                yield replace(key, kind=UNGIVEN)
+            for reading, (detector, collar) in product(study.readings_of(layer, added), request.curve_settings()):
+                if not reading.has_collar(collar):
+                    continue
+                key = comparison_key(study, "curve", reading, layer, added, detector, collar)
+                if collar != study.design.collar:
+                    yield key
+                    continue
+                key = replace(key, details=key.details | {"draws": "paired"})  # It replaces a result that has none.
+                yield from (key, *(_by_group(key, column) for column in by))
+                if study.given and detector == min(request.detectors or DETECTORS):
+                    yield replace(key, kind=UNGIVEN)
 
 
 def jobs(study: Study, keys: Sequence[Key]) -> Iterator[Job]:
@@ -152,10 +145,8 @@ def _group_tables(declared: Declared, scored: ScoredFrames, comparison: Comparis
     for number, group in enumerate(groups):
         if not group or (inside := scored.scorable(of_frame == number, _FEWEST_IN_A_GROUP)) is None:
             continue
-        of_group, draws[group] = (
-            ScoredFrames(scored.design, scored.rows[inside]),
-            scored.paired_draws(comparison, inside),
-        )
+        of_group = ScoredFrames(scored.design, scored.rows[inside])
+        draws[group] = scored.paired_draws(comparison, inside)
         table = of_group.gain_table(comparison.map(partial(Answers.at, frames=inside)))
         rows += [(group, of_group.speakers, *row) for row in table.itertuples(index=False)]
     pairs = [

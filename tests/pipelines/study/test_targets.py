@@ -160,3 +160,13 @@ def test_from_a_folder_of_clips_to_a_report_and_an_audit_that_catches_reading_ah
     checks = where(pipelines.probe(run, add="prosody/vad", **options)["audit"], encoder="Peeker")
     assert value(checks, check="sample_auc") > 0.99 > 0.95 > value(checks, check="causal_auc")
     assert json.loads((run / "targets/soon/manifest.json").read_text())["probe"]["audit"]["scored_frames"] > 200
+
+
+def test_a_stream_that_only_names_the_speaker_has_no_corrected_gain(run):
+    leaning = np.random.default_rng(1).normal(size=16)[SPEAKERS]
+    import_arrays(run, "voice", np.repeat(leaning, LENGTH)[:, None])
+    Cache.open(run).cuts.assign(rate=(AROUSAL / 10 + 2 * leaning).astype(str)).to_parquet(run / "cuts.parquet")
+    tables = pipelines.probe(run, predict="column:rate", encoders="twin", layers=0, only="curve", add="voice")
+    assert tables["verdicts"]["verdict"].item() != "helps"
+    assert where(tables["curve"], metric="bits", quantity="gain")["low"].min() > 0
+    assert where(tables["curve"], quantity="gain_corrected")["value"].abs().max() < 1e-4
