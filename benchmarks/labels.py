@@ -54,7 +54,7 @@ def race(run: Path, column: str) -> Race:
             bits.append(balanced_bits(labels, np.vstack([members[0] for members in by_split])))
         return bits
 
-    with tempfile.TemporaryDirectory() as scratch, Parallel(n_jobs=-1) as pool:
+    with tempfile.TemporaryDirectory() as scratch, Parallel(n_jobs=-1, max_nbytes=None) as pool:
         pool(delayed(balanced_bits)(np.arange(2), np.full(2, 0.5)) for _ in range(16))  # starts the workers
         their_seconds, theirs = timed(script)
         store = Store(Path(scratch), study.state, {})

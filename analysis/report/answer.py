@@ -176,7 +176,7 @@ def _how_sure(results: Results, verdicts: pd.DataFrame) -> Point:
         sentences.append(
             f"{len(open_rows) - len(needs)} lie so near a threshold that more speakers may not settle them."
         )
-    if len(open_rows) and verdicts["reading"].iloc[0] == "streaming":
+    if len(open_rows) and verdicts["reading"].iloc[0] == "streaming" and results.target.unit == "frame":
         sentences.append("A larger sample (the audit's --frames) would also help.")
     if settings["protocol"] == "paper":
         sentences.append(

@@ -140,7 +140,7 @@ def probe_section(study: Study) -> dict[str, Any]:
             "reconstruction": reconstruction.MOST_FIT_FRAMES,
             "similarity": similarity.MOST_FIT_FRAMES,
         },
-        "most_closely_scored_frames": design.MOST_CLOSELY_SCORED_FRAMES,
+        "most_closely_scored_frames": design.MOST_CLOSELY_SCORED_FRAMES // study.design.target.outputs,
         "audit": study.state.audit.summary(study.prefixes) if study.state.audit else None,
         "versions": versions("numpy", "scipy", "scikit-learn", "dask"),
         "splits": [

@@ -1,6 +1,7 @@
 """The strict protocol's logistic detector, which gives the added stream penalties of its own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from turnprobe.probes.estimators.folds import fold_numbers
 from turnprobe.probes.estimators.logistic import LogisticProbe, Sample, Tuning
 
 _SHARES = (1.0, 0.3, 0.1, 0.02, 0.003, 0.0003)
+_CLOSE_ENOUGH_FOR_A_SHARE = 1e-5
 _IDLE = 0.04  # A column whose C times the rows is under this would get a hundredth of its weight.
 
 
@@ -78,8 +80,8 @@ class AdaptiveLogisticProbe(LogisticProbe):
         """
         start, best = np.pad(tuning.fold_coefficients, ((0, 0), (0, 0), (0, added.shape[1]))), (np.inf, 1.0)
         for share in _SHARES:
-            extra_columns = np.tile(share**0.5 * added.T, (len(start), 1, 1))
-            (bits,), _ = sample.cross_validated(folds, [self.C_], start, extra_columns)
+            widened = replace(sample, shared=np.hstack([sample.shared, share**0.5 * added]))
+            (bits,), _ = widened.cross_validated(folds, [self.C_], start, tolerance=_CLOSE_ENOUGH_FOR_A_SHARE)
             if bits >= best[0]:
                 break
             best = bits, share

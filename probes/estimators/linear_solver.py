@@ -157,6 +157,8 @@ class _Preconditioner:
 
     def __init__(self, problems: Problems, curvature: Floats, numbers: Ints | None = None) -> None:
         self._curvature, self._uses = curvature, 0
+        # Several classes converge slowly because they differ, which a fresh Hessian for all of them does not mend.
+        self._most_uses = _STEPS_PER_HESSIAN * problems.likelihood.outputs
         self._numbers = np.arange(len(problems.penalties)) if numbers is None else numbers
         rows, roots = _important_rows(curvature, problems.shared.shape[1] + problems.extra_columns.shape[1])
         shared = problems.shared[rows]
@@ -180,7 +182,7 @@ class _Preconditioner:
 
     def is_stale(self, curvature: Floats) -> bool:
         drift = np.abs(curvature - self._curvature).sum() / self._curvature.sum()
-        return drift > _CURVATURE_DRIFT or self._uses > _STEPS_PER_HESSIAN
+        return drift > _CURVATURE_DRIFT or self._uses > self._most_uses
 
     def apply(self, gradient: Floats, numbers: Ints) -> Floats:
         self._uses += 1

@@ -54,17 +54,14 @@ class Sample:
         folds: Ints,
         inverse_penalties: Sequence[float],
         start: Floats,
-        extra_columns: Floats | None = None,
         by_auc: bool = False,
+        tolerance: float = _GOOD_ENOUGH_TO_COMPARE,
     ) -> tuple[list[float], list[Floats]]:
         """Return each penalty's mean held-out score, and its folds' coefficients. `start` has those for one."""
         held_out, count = folds == np.arange(len(start))[:, None], len(inverse_penalties)
         weights = np.tile([self.weights(~rows) for rows in held_out], (count, 1))
-        problems = self.problems(np.repeat(inverse_penalties, len(start)), extra_columns, weights)
-        found, measure = (
-            solve(problems, np.tile(start, (count, 1, 1)), _GOOD_ENOUGH_TO_COMPARE),
-            _auc if by_auc else _bits,
-        )
+        problems = self.problems(np.repeat(inverse_penalties, len(start)), weights=weights)
+        found, measure = solve(problems, np.tile(start, (count, 1, 1)), tolerance), _auc if by_auc else _bits
         scores = [
             float(np.mean([measure(self, rows, own[:, rows]) for own, rows in zip(logits, held_out, strict=True)]))
             for logits in np.split(problems.scores(found), count)

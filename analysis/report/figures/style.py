@@ -25,6 +25,7 @@ SETTINGS: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
+    "axes.titley": 1.0,  # Otherwise every tick is measured again, to place the title.
     "axes.titlelocation": "left",
     "legend.frameon": False,
     "lines.markersize": 4.5,
