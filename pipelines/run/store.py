@@ -177,4 +177,5 @@ def _folder_name(key: Key, made_from: MadeFrom) -> str:
 def _joined(commons: Sequence[dict[str, str]], bodies: Sequence[pd.DataFrame]) -> pd.DataFrame:
     leading = pd.DataFrame(commons)
     leading = leading.loc[leading.index.repeat(list(map(len, bodies)))].reset_index(drop=True)
-    return leading.join(pd.concat(bodies, ignore_index=True))
+    filled = [body for body in bodies if len(body)]  # An empty one may have no types, and would take the others'.
+    return leading.join(pd.concat(filled or bodies, ignore_index=True))

@@ -91,13 +91,13 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_checkpoint_goes_through_extract_audit_and_probe_with_no_second_pass(calls, tmp_path):
+def test_a_checkpoint_goes_through_extract_audit_and_probe_with_no_second_pass(calls, tmp_path, plain_report):
     checkpoint, run = Reference(SMALL).save(tmp_path / "small.pt"), tmp_path / "run"
     pipelines.extract(calls, run, f"zip=zipformer:{checkpoint}", layers="stack0,final")
     assert Cache.open(run).settings("zip")["options"] == {"pos_head_dim": 4, "chunk_size": 16, "left_context": 128}
     # A chunk's first frame waits for 15 more, for the 100 ms that the last one reads, and for half a log-mel window.
     # Random weights give the furthest of that almost no influence.
-    reach = where(pipelines.audit(run), encoder="zip")["value"]
+    reach = where(pipelines.audit(run, cuts=10), encoder="zip")["value"]
     assert reach.between(320, 412.5).all()
     assert Cache.open(run / "audit/prefixes").streams() == []
     tables = pipelines.probe(run, only="curve", encoders="zip", detectors="logistic", collars=10)

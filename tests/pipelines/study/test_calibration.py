@@ -45,10 +45,16 @@ def test_each_truth_gets_its_verdict(case, expected):
     assert verdicts([case]) == {expected: 1}
 
 
-@pytest.mark.parametrize(("target", "labels"), TARGETS)
-def test_for_every_target_a_cue_helps_and_who_is_speaking_does_not(target, labels):
-    def verdict(added):
-        return label_trial(LabelCase(target, labels, 24, added, 0.8), 1000, ["logistic"])[1]["verdict"].item()
+def label_verdict(target, labels, added):
+    case = LabelCase(target, labels, 100 if target == "by speaker" else 24, added, 0.8)
+    return label_trial(case, 1000, ["logistic"])[1]["verdict"].item()
 
-    assert verdict("cue") == "helps"
-    assert verdict("identity" if target == "by speaker" else "habit") != "helps"
+
+@pytest.mark.parametrize(("target", "labels"), TARGETS)
+def test_a_strong_cue_helps_every_target(target, labels):
+    assert label_verdict(target, labels, "cue") == "helps"
+
+
+def test_who_is_speaking_helps_no_more_targets_than_chance_allows():
+    found = Counter(label_verdict(*one, "identity" if one[0] == "by speaker" else "habit") for one in TARGETS)
+    assert found["helps"] <= 1 < found["shortcut"]

@@ -48,7 +48,7 @@ def test_the_last_silence_of_eot_bench_is_the_end(calls, extracted, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_incomplete_clip_is_a_pause_with_no_turn_end(calls, extracted, tmp_path):
+def test_an_incomplete_clip_is_a_pause_with_no_turn_end(calls, extracted, tmp_path, monkeypatch):
     cache, run = Cache.open(extracted), tmp_path / "run"
     rows = [embedded(calls, cut, cut.end) | {"endpoint_bool": True} for cut in cache.cuts.itertuples()]
     pauses = cache.pauses.query("end - start > 0.4").drop_duplicates("cut").set_index("cut")
@@ -61,7 +61,9 @@ def test_an_incomplete_clip_is_a_pause_with_no_turn_end(calls, extracted, tmp_pa
     assert Cache.open(run).pauses.groupby("cut")["end"].max()[incomplete["cut"]].tolist() == incomplete["end"].tolist()
 
     pipelines.audit(run)
-    pipelines.probe(run, only="curve,audit,baselines", detectors="logistic", collars=10)
+    with monkeypatch.context() as patched:
+        patched.setattr("turnprobe.pipelines.probing.write_report", lambda folder: None)  # `endpoint` draws it.
+        pipelines.probe(run, only="curve,audit,baselines", detectors="logistic", collars=10)
     labels = pd.read_parquet(run / "predictions.parquet").groupby("cut")["label"].max()
     assert set(labels[incomplete["cut"]]) == {0}
     timer = where(pipelines.endpoint(run)["endpointing"], system="silence")
