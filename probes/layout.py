@@ -40,7 +40,7 @@ class Frames:
         """Each cut's first row."""
         return np.cumsum(self.cut_lengths) - self.cut_lengths
 
-    def at(self, rows: Ints, random: Bools | None = None) -> "Frames":
+    def at(self, rows: Ints) -> "Frames":
         """Keep these rows, which are in order. The cuts keep their numbers."""
         lengths = np.bincount(self.cut[rows], minlength=len(self.cut_lengths))
-        return Frames(lengths, self.cut_speakers, self.position[rows], random)
+        return Frames(lengths, self.cut_speakers, self.position[rows])

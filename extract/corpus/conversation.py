@@ -11,7 +11,7 @@ from turnprobe.extract.corpus.model import Recording, Word
 from turnprobe.extract.corpus.speakers import Speakers
 
 _SEGMENT_TYPES = {"recording": str, "channel": int, "speaker": str, "start": float, "end": float, "text": str}
-_WORD_TYPES = {"cut": str, "start": float, "end": float, "word": str}
+WORD_TYPES = {"cut": str, "start": float, "end": float, "word": str}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Conversations:
             words = spoken[cut.recording, cut.speaker]
             first, last = (bisect_left(words, time, key=_middle) for time in (cut.start, cut.end))
             rows += [(cut.cut, *word) for word in words[first:last] if word[0] < cut.turn_end]
-        return _table(rows, _WORD_TYPES)
+        return _table(rows, WORD_TYPES)
 
 
 def _middle(word: Word) -> float:

@@ -12,7 +12,7 @@ from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.cache.layout import ASR, ASR_BASE_RATES, BASE_COLUMNS
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Kind, Stream
-from turnprobe.extract.cache.writer import Damage, LayerOverflowError
+from turnprobe.extract.cache.writer import Damage
 from turnprobe.extract.digests import digest_of
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.frames import FRAME_RATE
@@ -20,6 +20,7 @@ from turnprobe.extract.resampling import resampling_reach_ms
 from turnprobe.extract.writing import ChosenPrecision, EncoderWork, WritePlan
 from turnprobe.pipelines.console import say, size_text
 from turnprobe.pipelines.encoding.encoders import Pending, PendingEncoder
+from turnprobe.pipelines.encoding.layer_writing import write_until_it_fits
 from turnprobe.pipelines.encoding.words import PendingWords
 from turnprobe.pipelines.run.manifest import versions
 from turnprobe.pipelines.run.staging import undone_if_refused
@@ -113,20 +114,12 @@ def _encode(writer: Writer, plan: WritePlan, pending: PendingEncoder, device: st
     cache, name, began = plan.cache, pending.stream.name, time.monotonic()
     storage = Storage(own_rates=cache.task == ASR, exact=_is_stored_exactly(cache, pending.stream))
     plan = replace(plan, work=EncoderWork(pending.stream, pending.layers, storage, device))
-    begin: Callable[[ChosenPrecision], object] = partial(
-        _begin, cache, pending, "float32" if storage.exact else "float16"
-    )
-    while True:
-        try:
-            writer.write_encoder(plan, pending.encoder, begin)
-            break
-        except LayerOverflowError as overflow:
-            _, layer = overflow.args
-            say(f"Layer {layer} of {name} holds values too large for float16, so it starts again in float32.")
-            cache_writer.create_layer(cache, name, layer, pending.encoder.dims(layer), "float32")
-            begin = _already_begun
-    seconds = (cache.stream(name).seconds or 0) + time.monotonic() - began
-    cache_writer.update_stream(cache, name, seconds=round(seconds, 1))
+    begin = partial(_begin, cache, pending, "float32" if storage.exact else "float16")
+
+    def write(is_first: bool) -> None:
+        writer.write_encoder(plan, pending.encoder, begin if is_first else _already_begun)
+
+    write_until_it_fits(cache, name, write, began)
 
 
 def _already_begun(chosen: ChosenPrecision) -> None:

@@ -12,6 +12,7 @@ from turnprobe.extract.cache.layout import WORDS_FILE
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Kind, Stream
 from turnprobe.extract.cache.writer import write_table
+from turnprobe.extract.corpus.conversation import WORD_TYPES
 from turnprobe.extract.errors import UserError
 from turnprobe.extract.parallel import map_ahead
 from turnprobe.extract.writing import AudioOf
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from turnprobe.extract.encoders.alignment import Aligner
 
 _ALIGNED = ".aligned.parquet"  # in the stream's folder, so that it goes wherever that does
-_COLUMNS = {"cut": str, "start": float, "end": float, "word": str}
 _SAVED_EVERY_SECONDS = 30
 _FEWEST_KNOWN_WORDS = 0.5
 
@@ -84,7 +84,7 @@ def _aligned(cache: Cache, audio: AudioOf, stream: Stream, aligner: "Aligner", c
         return [(cut["cut"], *(cut["start"] + span).round(3), word) for span, word in zip(times, words, strict=True)]
 
     def save() -> pd.DataFrame:
-        table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+        table = pd.DataFrame(rows, columns=list(WORD_TYPES)).astype(WORD_TYPES)
         write_table(cache.folder / stream.name / _ALIGNED, table)
         return table
 

@@ -12,10 +12,11 @@ from turnprobe.extract.cache import writer as cache_writer
 from turnprobe.extract.cache.layout import WORDS_FILE
 from turnprobe.extract.cache.reading import Cache
 from turnprobe.extract.cache.stream import Stream
-from turnprobe.extract.cache.writer import LayerOverflowError, LayerWriter
+from turnprobe.extract.cache.writer import LayerWriter
 from turnprobe.extract.digests import digest_of
 from turnprobe.extract.writing import GROUP_CUTS, AudioOf
-from turnprobe.pipelines.console import progress, say
+from turnprobe.pipelines.console import progress
+from turnprobe.pipelines.encoding.layer_writing import write_until_it_fits
 from turnprobe.pipelines.encoding.word_times import require_words, timed_words
 from turnprobe.pipelines.run.manifest import versions
 from turnprobe.pipelines.run.staging import undone_if_refused
@@ -52,17 +53,8 @@ def write_words(cache: Cache, audio: AudioOf, pending: PendingWords, cores: int)
         words = timed_words(cache, audio, pending.stream, pending.aligner, cores)
         for layer in set(pending.layers) - set(cache.layers(name)):
             cache_writer.create_layer(cache, name, layer, pending.model.dims[int(layer)], "float16")
-        while True:
-            try:
-                with torch_threads(cores):
-                    _write_layers(cache, pending, words)
-                break
-            except LayerOverflowError as overflow:
-                _, layer = overflow.args
-                say(f"Layer {layer} of {name} holds values too large for float16, so it starts again in float32.")
-                cache_writer.create_layer(cache, name, layer, pending.model.dims[int(layer)], "float32")
-    seconds = (cache.stream(name).seconds or 0) + time.monotonic() - began
-    cache_writer.update_stream(cache, name, seconds=round(seconds, 1))
+        with torch_threads(cores):
+            write_until_it_fits(cache, name, lambda _: _write_layers(cache, pending, words), began)
 
 
 def _identity(cache: Cache, pending: PendingWords) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from turnprobe.extract.cache.layout import SEGMENTS_FILE, TURNS
 from turnprobe.extract.cache.reading import Cache
+from turnprobe.extract.corpus.descriptions import RESERVED_COLUMNS
 from turnprobe.extract.corpus.label_matching import labels_of_cuts, spans_in_cuts
 from turnprobe.extract.corpus.naming import safe_name
 from turnprobe.extract.corpus.rows import plain_name
@@ -149,8 +150,7 @@ def _column_named(state: RunState, name: str) -> str:
 
 
 def _column_forms(state: RunState) -> str:
-    own = ("cut", "recording", "channel", "speaker", "start", "turn_end", "end", "text", "frames")
-    return "".join(f"{_COLUMN}{column}, " for column in state.cuts if column not in own)
+    return "".join(f"{_COLUMN}{column}, " for column in state.cuts if column not in RESERVED_COLUMNS)
 
 
 def _about_strays(strays: list[str], rows: int, called: str, cuts: pd.DataFrame) -> list[str]:

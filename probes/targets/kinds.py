@@ -57,7 +57,9 @@ def coded(texts: pd.Series, speakers: pd.Series, kind: str, subject: str) -> Cod
 
     if odd.empty:
         texts = texts.groupby(numbers).transform("first")  # 1 and 1.0
-        reason = f"they are only {distinct} distinct numbers" + ". --kind numbers overrules this" * (distinct > 2)
+        reason = f"they are only {distinct} distinct numbers"
+        if distinct > 2:
+            reason += ". --kind numbers overrules this"
     else:
         texts, reason = _in_one_case(texts, notes), "they are text"
     classes = _common_classes(texts, speakers, subject, notes)

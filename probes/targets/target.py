@@ -66,5 +66,5 @@ class Target:
         """Keep these rows, laid out as `frames`, with the main labels where they are `scored`."""
         labels = self.labels[rows]
         labels[~scored] = np.nan if labels.dtype.kind == "f" else DROPPED
-        kept = {"frames": frames, "labels": labels, "rows": self.cache_rows[rows], "collars": self.collars[:1]}
-        return replace(self, **kept, labels_under=None)  # type: ignore[arg-type]
+        kept_rows, collars = self.cache_rows[rows], self.collars[:1]
+        return replace(self, frames=frames, labels=labels, rows=kept_rows, collars=collars, labels_under=None)
